@@ -9,16 +9,16 @@
 #include "base/number.h"
 #include "os/settings.h"
 
-static int take_pid(struct survey *survey)
+static int take_pid(struct control_client *client)
 {
     uint64_t pid;
     if (number_parse(optarg, strlen(optarg), 1, INT_MAX, &pid))
         return refuse(EINVAL, "--pid: %s", cause_text());
-    survey->only_pid = (pid_t)pid;
+    client->only_pid = (pid_t)pid;
     return 0;
 }
 
-int audience_next_option(struct survey *survey, const struct command *command, int argc,
+int audience_next_option(struct control_client *client, const struct command *command, int argc,
                          char **argv, const struct option *options)
 {
     static struct settings settings;
@@ -26,14 +26,14 @@ int audience_next_option(struct survey *survey, const struct command *command, i
     opterr = 0;
     while ((option = getopt_long(argc, argv, ":h", options, NULL)) == OPTION_FABRIC ||
            option == OPTION_PID)
-        if (option == OPTION_PID ? take_pid(survey) : setenv("SOFTHCA_FABRIC", optarg, 1))
+        if (option == OPTION_PID ? take_pid(client) : setenv("SOFTHCA_FABRIC", optarg, 1))
             return OPTION_WRONG;
     if (option == ':')
         cause_set("%s needs a value", argv[optind - 1]);
     else if (option == OPTION_WRONG)
         cause_set("there is no option %s; see `softhca %s --help`", argv[optind - 1],
                   command->name);
-    survey->fabric = settings.fabric;
+    client->fabric = settings.fabric;
     return option == ':' || (option == OPTION_END && settings_load(&settings)) ? OPTION_WRONG
                                                                                : option;
 }

@@ -4,7 +4,7 @@
 #include <getopt.h>
 
 #include "cli/command.h"
-#include "device/survey.h"
+#include "device/control_client.h"
 
 enum {
     OPTION_END = -1,
@@ -21,8 +21,8 @@ enum {
         "pid", required_argument, NULL, OPTION_PID                                                 \
     }
 
-/* getopt_long, except that it takes --fabric and --pid into `survey`. */
-int audience_next_option(struct survey *survey, const struct command *command, int argc,
+/* getopt_long, except that it takes --fabric and --pid into `client`. */
+int audience_next_option(struct control_client *client, const struct command *command, int argc,
                          char **argv, const struct option *options);
 
 /* The usage line, and those two options. */

@@ -9,7 +9,7 @@
 #include "diagnostics/fault_rule.h"
 
 struct delivery {
-    struct survey survey;
+    struct control_client client;
     bool failed;
 };
 
@@ -26,14 +26,14 @@ static void print_help(const struct command *command)
     }
 }
 
-static void take_reply(struct survey *survey, pid_t pid, const struct reply *reply, int fd)
+static void take_reply(struct control_client *client, pid_t pid, const struct reply *reply, int fd)
 {
     (void)fd;
     if (reply->error == -EAGAIN) {
         complain("pid %d is stopped, and will take the rule when it goes on", pid);
     } else if (reply->error) {
         complain("pid %d: %s", pid, reply->cause);
-        container_of(survey, struct delivery, survey)->failed = true;
+        container_of(client, struct delivery, client)->failed = true;
     }
 }
 
@@ -41,9 +41,10 @@ static int join_words(char *text, char **words)
 {
     size_t length = 0;
     for (; *words; words++) {
-        length += (size_t)snprintf(text + length, SURVEY_RULES_SIZE - length, "%s ", *words);
-        if (length >= SURVEY_RULES_SIZE)
-            return refuse(EINVAL, "the rules are longer than %u characters", SURVEY_RULES_SIZE - 2);
+        length += (size_t)snprintf(text + length, CONTROL_RULES_SIZE - length, "%s ", *words);
+        if (length >= CONTROL_RULES_SIZE)
+            return refuse(EINVAL, "the rules are longer than %u characters",
+                          CONTROL_RULES_SIZE - 2);
     }
     return 0;
 }
@@ -51,24 +52,24 @@ static int join_words(char *text, char **words)
 static int fault_main(const struct command *command, int argc, char **argv)
 {
     static const struct option options[] = {AUDIENCE_OPTIONS, {0}};
-    struct delivery delivery = {.survey = {.question.kind = QUESTION_FAULT, .take = take_reply}};
-    struct survey *survey = &delivery.survey;
-    int option = audience_next_option(survey, command, argc, argv, options);
+    struct delivery delivery = {.client = {.question.kind = QUESTION_FAULT, .take = take_reply}};
+    struct control_client *client = &delivery.client;
+    int option = audience_next_option(client, command, argc, argv, options);
     if (option == OPTION_HELP) {
         print_help(command);
         return EXIT_SUCCESS;
     }
     struct fault_rules rules;
-    if (option == OPTION_WRONG || join_words(survey->question.rules, argv + optind) ||
-        fault_rules_parse(&rules, survey->question.rules))
+    if (option == OPTION_WRONG || join_words(client->question.rules, argv + optind) ||
+        fault_rules_parse(&rules, client->question.rules))
         return fail(EXIT_USAGE);
-    if (survey_run(survey) > 0)
+    if (control_ask(client) > 0)
         return delivery.failed ? EXIT_FAILURE : EXIT_SUCCESS;
-    if (survey->only_pid)
-        complain("pid %d is not using the device in fabric \"%s\"", survey->only_pid,
-                 survey->fabric);
+    if (client->only_pid)
+        complain("pid %d is not using the device in fabric \"%s\"", client->only_pid,
+                 client->fabric);
     else
-        complain("no process is using the device in fabric \"%s\"", survey->fabric);
+        complain("no process is using the device in fabric \"%s\"", client->fabric);
     return EXIT_FAILURE;
 }
 

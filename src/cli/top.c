@@ -17,7 +17,7 @@ enum {
 };
 
 struct top {
-    struct survey audience;
+    struct control_client audience;
     bool once, json;
     uint64_t interval; /* In milliseconds. */
     struct sample *earlier, *latest;

@@ -104,7 +104,7 @@ static json_t *describe_process(const struct process *process)
 void sample_print_json(const struct sample *sample, FILE *stream)
 {
     json_t *object = json_object();
-    put_text(object, "fabric", sample->survey.fabric);
+    put_text(object, "fabric", sample->client.fabric);
     json_t *processes = put(object, "processes", json_array());
     for (uint32_t i = 0; i < sample->count; i++)
         json_array_append_new(processes, describe_process(&sample->processes[i]));

@@ -14,9 +14,9 @@ static int compare_processes(const void *a, const void *b)
     return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
 }
 
-static void take_reply(struct survey *survey, pid_t pid, const struct reply *reply, int fd)
+static void take_reply(struct control_client *client, pid_t pid, const struct reply *reply, int fd)
 {
-    struct sample *sample = container_of(survey, struct sample, survey);
+    struct sample *sample = container_of(client, struct sample, client);
     struct process *process = &sample->processes[sample->count++];
     process->pid = pid;
     process->now = reply->error ? NULL : snapshot_read(fd, reply->snapshot_size);
@@ -27,15 +27,15 @@ static void take_reply(struct survey *survey, pid_t pid, const struct reply *rep
                  reply->error ? reply->cause : cause_text());
 }
 
-struct sample *sample_take(const struct survey *audience, const struct sample *earlier)
+struct sample *sample_take(const struct control_client *audience, const struct sample *earlier)
 {
     struct sample *sample = calloc(1, sizeof(*sample));
     if (!sample)
         return NULL;
-    sample->survey = *audience;
-    sample->survey.question.kind = QUESTION_SNAPSHOT;
-    sample->survey.take = take_reply;
-    survey_run(&sample->survey);
+    sample->client = *audience;
+    sample->client.question.kind = QUESTION_SNAPSHOT;
+    sample->client.take = take_reply;
+    control_ask(&sample->client);
     qsort(sample->processes, sample->count, sizeof(struct process), compare_processes);
     for (uint32_t i = 0; earlier && i < sample->count; i++) {
         struct process *process = &sample->processes[i];

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
+#include "device/control_client.h"
 #include "device/snapshot.h"
-#include "device/survey.h"
 
 struct process {
     pid_t pid;
@@ -14,7 +14,7 @@ struct process {
 };
 
 struct sample {
-    struct survey survey;
+    struct control_client client;
     uint32_t count;
     struct process processes[NODE_LAST]; /* By pid, and their QPs by number. */
 };
@@ -25,7 +25,7 @@ struct rates {
 };
 
 /* `earlier` may be NULL, and must outlive the use of the rates. Returns NULL if memory is short. */
-struct sample *sample_take(const struct survey *audience, const struct sample *earlier);
+struct sample *sample_take(const struct control_client *audience, const struct sample *earlier);
 void sample_free(struct sample *sample);
 
 struct rates process_byte_rates(const struct process *process);

@@ -21,9 +21,9 @@
 /* A try fails only if a process opens or closes the domain at the same moment. */
 #define TRIES 64
 
-static int answer_newcomer(struct door *door)
+static int answer_newcomer(struct acceptor *acceptor)
 {
-    const struct xrc_domain *domain = container_of(door, struct xrc_domain, door);
+    const struct xrc_domain *domain = container_of(acceptor, struct xrc_domain, acceptor);
     int fd = rendezvous_accept(domain->name_fd, NULL);
     if (fd < 0)
         return fd;
@@ -102,7 +102,7 @@ static int attach(struct hca *hca, struct xrc_domain *domain)
     domain->shared = memory_map_shared(domain->memory_fd, sizeof(*domain->shared));
     if (!domain->shared)
         return -ENOMEM;
-    int error = domain->name_fd >= 0 ? door_open(&domain->door, hca, domain->name_fd) : 0;
+    int error = domain->name_fd >= 0 ? acceptor_open(&domain->acceptor, hca, domain->name_fd) : 0;
     if (!error && hca->ops->share_node)
         error = hca->ops->share_node(hca, domain->node, domain->node_fd);
     return error;
@@ -115,7 +115,7 @@ static void close_domain(struct hca *hca, struct xrc_domain *domain)
     if (domain->shared) {
         if (hca->ops->share_node)
             hca->ops->share_node(hca, domain->node, -1);
-        door_close(&domain->door);
+        acceptor_close(&domain->acceptor);
         munmap(domain->shared, sizeof(*domain->shared));
     }
     fd_close(domain->name_fd);
@@ -151,7 +151,7 @@ static int open_domain(struct device *device, int fd, const struct stat *file, i
         .memory_fd = -1,
         .node_fd = -1,
         .name_fd = -1,
-        .door = {.admit = answer_newcomer, .caller = "a newcomer to an XRC domain"}};
+        .acceptor = {.admit = answer_newcomer, .caller = "a newcomer to an XRC domain"}};
     context_open(&domain->context, device);
     int error = fd < 0                ? found(hca, domain)
                 : domain->file_fd < 0 ? refuse_errno("keeping the XRC domain's file open")

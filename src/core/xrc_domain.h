@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "core/door.h"
+#include "core/acceptor.h"
 #include "core/xrc.h"
 
 /* A target QP. Its holders each keep a read lock on its index in the memfd, so it ends with the
@@ -36,7 +36,7 @@ struct xrc_domain {
     int file_fd;   /* Keeps the inode from being reused. -1 for a private domain. */
     int memory_fd; /* The only one in this process: closing another would drop the locks. */
     int node_fd;
-    struct door door;
+    struct acceptor acceptor;
     int name_fd;                  /* Where other processes ask for the domain. */
     struct shared_domain *shared; /* NULL in a forked child. */
     struct xrc_target **targets;  /* By index. */

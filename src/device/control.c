@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/door.h"
+#include "core/acceptor.h"
 #include "core/fault.h"
+#include "device/control_client.h"
 #include "device/snapshot.h"
-#include "device/survey.h"
 #include "diagnostics/explain.h"
 #include "os/claim.h"
 #include "os/fd.h"
@@ -20,7 +20,7 @@ struct caller {
 
 static struct {
     struct hca *hca; /* NULL while there is no socket. */
-    struct door door;
+    struct acceptor acceptor;
     struct list callers;
 } control;
 
@@ -80,9 +80,9 @@ static void serve(struct watch *watch, uint32_t events)
     hang_up(container_of(watch, struct caller, watch), false);
 }
 
-static int admit(struct door *door)
+static int admit(struct acceptor *acceptor)
 {
-    int fd = rendezvous_accept(door->watch.fd, NULL);
+    int fd = rendezvous_accept(acceptor->watch.fd, NULL);
     if (fd < 0)
         return fd;
     struct caller *caller = calloc(1, sizeof(*caller));
@@ -101,15 +101,15 @@ static int admit(struct door *door)
 int control_start(struct hca *hca)
 {
     char name[CLAIM_NAME_MAX + 1];
-    snprintf(name, sizeof(name), SURVEY_PREFIX "%u", hca->node);
+    snprintf(name, sizeof(name), CONTROL_PREFIX "%u", hca->node);
     int fd = rendezvous_claim(hca->settings.fabric, name);
     /* The node's last holder is still closing its descriptors, and the device works without. */
     if (fd < 0)
         return fd == -EADDRINUSE ? 0 : fd;
     control.hca = hca;
-    control.door = (struct door){.admit = admit, .caller = "a question about this process"};
+    control.acceptor = (struct acceptor){.admit = admit, .caller = "a question about this process"};
     list_init(&control.callers);
-    return door_open(&control.door, hca, fd);
+    return acceptor_open(&control.acceptor, hca, fd);
 }
 
 void control_stop(bool forked)
@@ -119,8 +119,8 @@ void control_stop(bool forked)
     list_for_each (struct caller, caller, &control.callers, link)
         hang_up(caller, forked);
     if (!forked) {
-        door_close(&control.door);
-        fd_close(control.door.watch.fd);
+        acceptor_close(&control.acceptor);
+        fd_close(control.acceptor.watch.fd);
     }
     control.hca = NULL;
 }
@@ -130,7 +130,7 @@ static void serve_counters_only(void)
 {
     if (!control.hca)
         return;
-    door_serve(&control.door);
+    acceptor_serve(&control.acceptor);
     list_for_each (struct caller, caller, &control.callers, link) {
         struct question question;
         ssize_t length = rendezvous_peek(caller->watch.fd, &question, sizeof(question));
@@ -140,15 +140,15 @@ static void serve_counters_only(void)
 }
 
 struct sum {
-    struct survey survey;
+    struct control_client client;
     struct counters *totals;
 };
 
-static void add_up(struct survey *survey, pid_t pid, const struct reply *reply, int fd)
+static void add_up(struct control_client *client, pid_t pid, const struct reply *reply, int fd)
 {
     (void)fd;
     if (!reply->error)
-        counters_add(container_of(survey, struct sum, survey)->totals, &reply->counters);
+        counters_add(container_of(client, struct sum, client)->totals, &reply->counters);
     if (reply->error == -EAGAIN || reply->error == -ETIMEDOUT || reply->error == -EPROTO) {
         cause_set("%s", reply->cause);
         explain("a port's counters leave out pid %d", pid);
@@ -158,7 +158,7 @@ static void add_up(struct survey *survey, pid_t pid, const struct reply *reply, 
 void control_totals(const struct port *port, bool may_unlock, struct counters *totals)
 {
     struct hca *hca = port->device->hca;
-    struct sum sum = {.survey = {.fabric = hca->settings.fabric,
+    struct sum sum = {.client = {.fabric = hca->settings.fabric,
                                  .question = {.kind = QUESTION_COUNTERS,
                                               .device = port->device->index,
                                               .port = port->number},
@@ -169,7 +169,7 @@ void control_totals(const struct port *port, bool may_unlock, struct counters *t
     *totals = port->counters;
     if (may_unlock)
         hca_unlock(hca);
-    survey_run(&sum.survey);
+    control_ask(&sum.client);
     if (may_unlock)
         hca_lock(hca);
 }

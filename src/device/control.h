@@ -1,5 +1,5 @@
 /* The control socket, by which `softhca top`, `softhca fault` and other processes of the fabric
- * put their questions (survey.h). The background thread answers them. */
+ * put their questions (control_client.h). The background thread answers them. */
 #pragma once
 
 #include "core/hca.h"

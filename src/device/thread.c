@@ -134,7 +134,7 @@ static void timers_hastened(struct timers *timers)
 int thread_start(struct adapter *adapter)
 {
     /* Quick only while the process has one thread. */
-    lock_allow_favour(&adapter->hca.lock);
+    lock_allow_bias(&adapter->hca.lock);
     pthread_t thread;
     int error = system_start_thread(&thread, run, adapter);
     if (error)

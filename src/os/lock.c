@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 /* Ending a favour costs about as much as this many turns with the mutex save. */
-#define STREAK_FOR_FAVOUR 512
-#define SPINS             256
+#define STREAK_FOR_BIAS 512
+#define SPINS           256
 
 /* ThreadSanitizer, in this build or in the program's, sees only the mutex. */
 extern void __tsan_init(void) __attribute__((weak));
@@ -84,7 +84,7 @@ OUT_OF_LINE void lock_acquire_mutex(struct lock *lock)
 OUT_OF_LINE void lock_release_mutex(struct lock *lock)
 {
     int cancel_state = lock->cancel_state;
-    if (lock->streak >= STREAK_FOR_FAVOUR && lock->favours && !cancellation_seen) {
+    if (lock->streak >= STREAK_FOR_BIAS && lock->favours && !cancellation_seen) {
         lock->streak = 0;
         take_a_place();
         atomic_store(&lock->favourite, lock_user);
@@ -106,7 +106,7 @@ bool lock_acquire_within(struct lock *lock, uint64_t timeout)
     return true;
 }
 
-void lock_allow_favour(struct lock *lock)
+void lock_allow_bias(struct lock *lock)
 {
     if (__tsan_init || (!favouring_lock && pthread_key_create(&user_key, give_place_back) != 0))
         return;
@@ -114,7 +114,7 @@ void lock_allow_favour(struct lock *lock)
     lock->favours = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
-void lock_end_favours(void)
+void lock_end_biases(void)
 {
     struct lock *lock = favouring_lock;
     if (!atomic_exchange(&cancellation_seen, true) && lock &&

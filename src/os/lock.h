@@ -62,10 +62,10 @@ static inline void lock_release(struct lock *lock)
 bool lock_acquire_within(struct lock *lock, uint64_t timeout);
 
 /* With the lock held: lets it have favourites, if the kernel can. One lock in a process may. */
-void lock_allow_favour(struct lock *lock);
+void lock_allow_bias(struct lock *lock);
 
 /* Call before any thread is cancelled: a favourite does not put cancellation off. */
-void lock_end_favours(void);
+void lock_end_biases(void);
 
 /* Releases, in a forked child, the lock that the forking thread held. */
 void lock_after_fork(struct lock *lock);

@@ -6,6 +6,6 @@
 
 EXPORT int pthread_cancel(pthread_t thread)
 {
-    lock_end_favours();
+    lock_end_biases();
     return REAL(pthread_cancel)(thread);
 }

@@ -98,7 +98,7 @@ static int as_invalid(intptr_t failure)
     }
 
 /* Without a `feature` to name, it fails in silence. */
-#define LACKING(type, name, feature, failure, parameters, arguments)                               \
+#define UNSUPPORTED(type, name, feature, failure, parameters, arguments)                           \
     DEFINE(type, name, parameters)                                                                 \
     {                                                                                              \
         if (is_native())                                                                           \
@@ -285,34 +285,34 @@ VERB(int, ibv_resolve_eth_l2_from_gid, verbs_resolve_eth_l2_from_gid, -EOPNOTSUP
 
 /* What the device lacks. Objects that it never makes are `void *` here. librdmacm asks for ECE on
  * every connection, and does without. */
-LACKING(struct ibv_mr *, ibv_reg_dmabuf_mr, "dma-buf", NULL,
+UNSUPPORTED(struct ibv_mr *, ibv_reg_dmabuf_mr, "dma-buf", NULL,
         (struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access),
         (pd, offset, length, iova, fd, access))
-LACKING(int, ibv_dm_export_dmabuf_fd, "dma-buf", -1, (struct ibv_dm *dm), (dm))
-LACKING(void *, ibv_alloc_dmah, "DMA handles", NULL, (struct ibv_context *context, void *attr),
+UNSUPPORTED(int, ibv_dm_export_dmabuf_fd, "dma-buf", -1, (struct ibv_dm *dm), (dm))
+UNSUPPORTED(void *, ibv_alloc_dmah, "DMA handles", NULL, (struct ibv_context *context, void *attr),
         (context, attr))
-LACKING(int, ibv_dealloc_dmah, "DMA handles", EOPNOTSUPP, (void *dmah), (dmah))
-LACKING(int, ibv_set_ece, NULL, EOPNOTSUPP, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
-LACKING(int, ibv_query_ece, NULL, EOPNOTSUPP, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
-LACKING(int, _ibv_query_comp_cntr_caps, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_dealloc_dmah, "DMA handles", EOPNOTSUPP, (void *dmah), (dmah))
+UNSUPPORTED(int, ibv_set_ece, NULL, EOPNOTSUPP, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
+UNSUPPORTED(int, ibv_query_ece, NULL, EOPNOTSUPP, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
+UNSUPPORTED(int, _ibv_query_comp_cntr_caps, "completion counters", EOPNOTSUPP,
         (struct ibv_context *context, void *caps, size_t size), (context, caps, size))
-LACKING(void *, ibv_create_comp_cntr, "completion counters", NULL,
+UNSUPPORTED(void *, ibv_create_comp_cntr, "completion counters", NULL,
         (struct ibv_context *context, void *attr), (context, attr))
-LACKING(int, ibv_destroy_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter), (counter))
-LACKING(int, ibv_qp_attach_comp_cntr, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_destroy_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter), (counter))
+UNSUPPORTED(int, ibv_qp_attach_comp_cntr, "completion counters", EOPNOTSUPP,
         (struct ibv_qp *qp, void *counter, void *attr), (qp, counter, attr))
-LACKING(int, ibv_set_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter, uint64_t value),
+UNSUPPORTED(int, ibv_set_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter, uint64_t value),
         (counter, value))
-LACKING(int, ibv_set_err_comp_cntr, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_set_err_comp_cntr, "completion counters", EOPNOTSUPP,
         (void *counter, uint64_t value), (counter, value))
-LACKING(int, ibv_inc_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter,
+UNSUPPORTED(int, ibv_inc_comp_cntr, "completion counters", EOPNOTSUPP, (void *counter,
          uint64_t amount),
         (counter, amount))
-LACKING(int, ibv_inc_err_comp_cntr, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_inc_err_comp_cntr, "completion counters", EOPNOTSUPP,
         (void *counter, uint64_t amount), (counter, amount))
-LACKING(int, ibv_read_comp_cntr, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_read_comp_cntr, "completion counters", EOPNOTSUPP,
         (void *counter, uint64_t *value), (counter, value))
-LACKING(int, ibv_read_err_comp_cntr, "completion counters", EOPNOTSUPP,
+UNSUPPORTED(int, ibv_read_err_comp_cntr, "completion counters", EOPNOTSUPP,
         (void *counter, uint64_t *value), (counter, value))
 
 /* Functions of a number alone, for programs that find them with dlsym() on our handle. */

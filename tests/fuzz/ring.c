@@ -2,7 +2,7 @@
  * words of both headers, the subject's own unread records, and its greeting.
  *
  * Targets: src/transport/local/r*.[ch] src/transport/local/assist.c src/transport/local/grants.c
- * Targets: src/transport/local/shortcut.c src/transport/local/sending.c
+ * Targets: src/transport/local/direct_copy.c src/transport/local/sending.c
  * Wraps: buffer_read system_now system_random rendezvous_send peers_drop_inbound
  * Wraps: process_vm_readv process_vm_writev references_write sending_commit mprotect sched_yield
  * Short pass: 3000 runs */
@@ -144,8 +144,8 @@ static void call_subject(void)
         memset(&staging_memory, 0, sizeof(staging_memory));
         staged = outbound->ring = (struct ring){.memory = &staging_memory};
     }
-    door_serve(&locals[0]->own.door);
-    door_serve(&locals[1]->own.door);
+    acceptor_serve(&locals[0]->own.acceptor);
+    acceptor_serve(&locals[1]->own.acceptor);
 }
 
 static void hang_up(void)

@@ -1,7 +1,7 @@
 /* RoCE v2 datagrams, from the socket's reader to the QPs of every service.
  *
  * Targets: src/wire/headers.c src/wire/icrc.c src/transport/roce/receive.c src/core/responder.c
- * Targets: src/protocol/ib/admission.c src/protocol/ib/answers.c src/protocol/ib/datagrams.c
+ * Targets: src/protocol/ib/admission.c src/protocol/ib/responder.c src/protocol/ib/datagrams.c
  * Targets: src/protocol/ib/re*.c src/protocol/ib/budget.c
  * Wraps: buffer_read system_now system_random inbox_read local_forward
  * Short pass: 5000 runs */

@@ -1,4 +1,4 @@
-/* Revoking a key that a peer may be copying under (transport/local/grants.c, shortcut.c).
+/* Revoking a key that a peer may be copying under (transport/local/grants.c, direct_copy.c).
  *
  * The borrower may be stopped, for a while or for good, at any step outside the kernel; dying is being
  * stopped for good. The lender always finishes, and no byte lands after it has.

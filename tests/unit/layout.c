@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "core/xrc_domain.h"
+#include "device/control_client.h"
 #include "device/snapshot.h"
-#include "device/survey.h"
 #include "os/layout.h"
 #include "os/rendezvous.h"
 #include "transport/local/record.h"

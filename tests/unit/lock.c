@@ -33,7 +33,7 @@ static void threads_exclude_each_other(void **state)
     (void)state;
     pthread_t threads[THREADS];
     lock_acquire(&lock);
-    lock_allow_favour(&lock);
+    lock_allow_bias(&lock);
     lock_release(&lock);
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, add_in_bursts, NULL), 0);
@@ -56,7 +56,7 @@ static void a_holder_cannot_take_it_again(void **state)
 static void *be_cancelled_inside(void *unused)
 {
     add_in_bursts(NULL);
-    lock_end_favours();
+    lock_end_biases();
     lock_acquire(&lock);
     pthread_cancel(pthread_self());
     pthread_testcancel();

@@ -22,7 +22,7 @@ static struct outbound *call(struct local *from, struct local *to)
 {
     struct outbound *outbound;
     assert_int_equal(peers_connect(from, to->hca->node, &outbound), 0);
-    door_serve(&to->own.door);
+    acceptor_serve(&to->own.acceptor);
     return outbound;
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/door.h"
+#include "core/acceptor.h"
 #include "diagnostics/explain.h"
 #include "frontend/ibaccess/layout.h"
 #include "os/fd.h"
@@ -42,7 +42,7 @@ struct socket_name {
 };
 
 static struct list shares = {&shares, &shares};
-static struct door door;
+static struct acceptor acceptor;
 
 static struct socket_name socket_name(uint32_t node)
 {
@@ -91,7 +91,7 @@ static int share_create(int fd, uint32_t events, void (*ready)(struct watch *, u
 
 void share_after_fork(void)
 {
-    door.hca = NULL;
+    acceptor.hca = NULL;
     list_for_each (struct share, share, &shares, link) {
         share->watch.fd = -1;
         share->watched = false;
@@ -159,7 +159,7 @@ static void on_question(struct watch *watch, uint32_t events)
         share_destroy(container_of(watch, struct share, watch));
 }
 
-static int admit_borrower(struct door *entrance)
+static int admit_borrower(struct acceptor *entrance)
 {
     struct share *share;
     int fd = rendezvous_accept(entrance->watch.fd, NULL);
@@ -169,13 +169,13 @@ static int admit_borrower(struct door *entrance)
 int share_listen(void)
 {
     struct hca *hca = call_hca();
-    if (door.hca)
+    if (acceptor.hca)
         return 0;
     int fd = rendezvous_claim(hca->settings.fabric, socket_name(hca->node).text);
     if (fd < 0)
         return fd;
-    door = (struct door){.admit = admit_borrower, .caller = "a borrower of a region"};
-    int result = door_open(&door, hca, fd);
+    acceptor = (struct acceptor){.admit = admit_borrower, .caller = "a borrower of a region"};
+    int result = acceptor_open(&acceptor, hca, fd);
     if (result < 0)
         fd_close(fd);
     return result;

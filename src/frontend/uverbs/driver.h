@@ -13,7 +13,7 @@ struct driver_data {
     size_t request_length, response_length;
 };
 
-struct ring {
+struct work_ring {
     uint8_t *entries;
     uint32_t count; /* A power of two, or 0 if there is no such ring. */
     uint32_t stride;
@@ -24,7 +24,7 @@ struct ring {
 
 struct uverbs_cq {
     struct uverbs_object object;
-    struct ring ring;
+    struct work_ring ring;
     struct event_queue *channel; /* May be NULL. */
     uint32_t notified;           /* The ring's position at the last notification. */
     uint32_t notifications_read;
@@ -33,14 +33,14 @@ struct uverbs_cq {
 
 struct uverbs_qp {
     struct uverbs_object object;
-    struct ring sends, receives;
+    struct work_ring sends, receives;
     struct ibv_qp_cap granted;
     bool rings_ready; /* The provider sets them up on the way from RESET to INIT. */
 };
 
 struct uverbs_srq {
     struct uverbs_object object;
-    struct ring ring;
+    struct work_ring ring;
     struct ibv_srq_attr granted;
 };
 
@@ -77,7 +77,7 @@ struct driver {
      * wr_id of a corrupt one. */
     int (*take_send)(struct uverbs_qp *qp, struct send_work *work);
     /* The same for a receive. `srq` is NULL for a QP's own ring. */
-    int (*take_receive)(struct ring *ring, const struct srq *srq, struct receive_work *work);
+    int (*take_receive)(struct work_ring *ring, const struct srq *srq, struct receive_work *work);
     /* Writes a completion. False if the ring is full. */
     bool (*complete)(struct uverbs_cq *cq, const struct cqe *cqe);
 
@@ -96,10 +96,10 @@ extern const struct driver mlx4_driver, pvrdma_driver;
 int driver_request(const struct driver_data *data, void *request, size_t size);
 
 /* Makes a ring of the program's memory, once that proves to be mapped and aligned. */
-int ring_map(struct ring *ring, uint64_t entries, uint32_t count, uint32_t stride, uint64_t record,
-             size_t record_size);
+int ring_map(struct work_ring *ring, uint64_t entries, uint32_t count, uint32_t stride,
+             uint64_t record, size_t record_size);
 
-static inline uint8_t *ring_entry(const struct ring *ring, uint32_t position)
+static inline uint8_t *ring_entry(const struct work_ring *ring, uint32_t position)
 {
     return ring->entries + (size_t)(position & (ring->count - 1)) * ring->stride;
 }

@@ -9,8 +9,8 @@
 
 #define RING_ALIGNMENT 16
 
-int ring_map(struct ring *ring, uint64_t entries, uint32_t count, uint32_t stride, uint64_t record,
-             size_t record_size)
+int ring_map(struct work_ring *ring, uint64_t entries, uint32_t count, uint32_t stride,
+             uint64_t record, size_t record_size)
 {
     if (entries % RING_ALIGNMENT || record % sizeof(uint32_t))
         return refuse(EINVAL, "the ring at %#" PRIx64 " or its record at %#" PRIx64 " is unaligned",
@@ -20,10 +20,10 @@ int ring_map(struct ring *ring, uint64_t entries, uint32_t count, uint32_t strid
         error = memory_populate(record, record_size, true);
     if (error)
         return error;
-    *ring = (struct ring){.entries = (uint8_t *)(uintptr_t)entries,
-                          .count = count,
-                          .stride = stride,
-                          .record = (_Atomic uint32_t *)(uintptr_t)record};
+    *ring = (struct work_ring){.entries = (uint8_t *)(uintptr_t)entries,
+                               .count = count,
+                               .stride = stride,
+                               .record = (_Atomic uint32_t *)(uintptr_t)record};
     return 0;
 }
 
@@ -107,7 +107,7 @@ static void post_corrupt_receive(struct receive_queue *queue, uint64_t id)
                        &(struct ibv_recv_wr){.wr_id = id, .sg_list = &nowhere, .num_sge = 1});
 }
 
-static void refill(const struct uverbs_file *file, struct ring *ring, const struct srq *srq,
+static void refill(const struct uverbs_file *file, struct work_ring *ring, const struct srq *srq,
                    struct receive_queue *queue)
 {
     while (!file->detached && queue->count < queue->capacity) {

@@ -169,7 +169,7 @@ static void context_attach(struct user_context *context, struct opening *opening
     post_install(verbs);
     steering_install(verbs);
     scaling_install(verbs);
-    lacking_install(verbs);
+    unsupported_install(verbs);
 }
 
 /* A context on a new opening of `device` or, without one, on the opening that has `command_fd`. */

@@ -173,7 +173,7 @@ void srq_install(struct verbs_context *verbs);
 void qp_install(struct verbs_context *verbs);
 void post_install(struct verbs_context *verbs);
 void steering_install(struct verbs_context *verbs);
-void lacking_install(struct verbs_context *verbs);
+void unsupported_install(struct verbs_context *verbs);
 
 /* These fill in the public structure from the core's object, be it new or imported. */
 void user_pd_describe(struct user_pd *pd, struct ibv_context *context);

@@ -162,7 +162,7 @@ static void take_notice(struct ib_transport *ib, const struct packet *packet)
 {
     struct qp *qp = qp_find(ib->hca, packet->destination_qp);
     if (qp && qp->transport == &ib->transport && qp->attr.dest_qp_num == packet->source_qp)
-        responses_take(qp->transport_state, packet);
+        completer_take(qp->transport_state, packet);
 }
 
 static void take_connected(struct ib_transport *ib, const struct packet *packet)
@@ -177,14 +177,14 @@ static void take_connected(struct ib_transport *ib, const struct packet *packet)
                packets_for(packet->fragment.payload.length, qp->mtu));
     port_tally(qp->port, COUNTER_RECEIVED_BYTES, packet->fragment.payload.length);
     if (packet->service == SERVICE_UC) {
-        answers_take_unreliable(connection, packet);
+        ib_take_unreliable(connection, packet);
     } else if (operation_is_request(packet->fragment.operation)) {
         if (unlikely(packet->source_qp != qp->attr.dest_qp_num || !connection->route.link) &&
             packet->source_qp != QPN_UNKNOWN)
             warn_of_misdirection(connection, packet);
-        answers_take_reliable(connection, packet);
+        ib_take_reliable(connection, packet);
     } else {
-        responses_take(connection, packet);
+        completer_take(connection, packet);
     }
 }
 

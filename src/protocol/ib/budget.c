@@ -62,7 +62,7 @@ void budget_serve(struct budget *budget)
     for (struct list *node; (node = list_pop(&budget->line));) {
         uint32_t before = budget->used;
         budget->served = container_of(node, struct connection, in_line);
-        requests_send(budget->served);
+        ib_send_requests(budget->served);
         budget->served = NULL;
         if (list_is_linked(node) && budget->used == before) {
             /* It has had no turn yet, so it keeps its place. */

@@ -99,24 +99,24 @@ COLD void ib_notify(struct ib_transport *ib, const struct packet *about);
 /* Whether the payload is cut as this QP's path MTU demands. If not, gives a cause. */
 bool packet_fits_mtu(const struct packet *packet, const struct qp *qp);
 
-/* requests.c: sending them. */
-void requests_send(struct connection *connection);
+/* requester.c: sending them. */
+void ib_send_requests(struct connection *connection);
 
 /* The bytes that one READ packet asks for at most. */
 uint32_t read_part(const struct connection *connection);
 
-/* responses.c: what the requester makes of answers, and of their absence. */
-void responses_take(struct connection *connection, const struct packet *packet);
-void responses_await(struct connection *connection);
-void responses_time_out(struct timer *timer, uint64_t now);
+/* completer.c: what the requester makes of answers, and of their absence. */
+void completer_take(struct connection *connection, const struct packet *packet);
+void completer_await(struct connection *connection);
+void completer_time_out(struct timer *timer, uint64_t now);
 
 /* The current cause is why a request will get no answer. */
-COLD void responses_note_loss(struct connection *connection);
+COLD void completer_note_loss(struct connection *connection);
 
-/* answers.c: the responder's side. */
-void answers_take_reliable(struct connection *connection, const struct packet *packet);
-void answers_take_unreliable(struct connection *connection, const struct packet *packet);
-void answers_send(struct connection *connection);
+/* responder.c: the responder's side. */
+void ib_take_reliable(struct connection *connection, const struct packet *packet);
+void ib_take_unreliable(struct connection *connection, const struct packet *packet);
+void ib_respond(struct connection *connection);
 
 /* budget.c */
 
@@ -128,10 +128,10 @@ void budget_update(struct connection *connection);
 void budget_release(struct connection *connection);
 void budget_serve(struct budget *budget);
 
-/* interference.c */
+/* faults.c */
 
 /* Sends one packet of at most the MTU as hca->faults would have it. The route has a link. */
-COLD enum send_result interference_send(struct route *route, const struct packet *packet,
+COLD enum send_result route_send_faulty(struct route *route, const struct packet *packet,
                                         const struct buffer *payload);
 
 /* datagrams.c */

@@ -45,8 +45,8 @@ struct link_ops {
     /* Sets a cause that says why a peer might be silent. */
     void (*explain_silence)(struct link *link, const struct route *route, const struct path *path);
     /* May execute a WRITE or READ on the spot, if nothing before it is unacknowledged. */
-    bool (*shortcut)(struct link *link, struct route *route, struct qp *qp,
-                     const struct request *request);
+    bool (*direct_copy)(struct link *link, struct route *route, struct qp *qp,
+                        const struct request *request);
     /* The QP has been given its peer, and will soon send. */
     void (*prepare)(struct link *link, struct route *route, const struct qp *qp);
     /* The QP's attributes or state have changed: take back what was lent on its behalf. */

@@ -30,7 +30,7 @@ enum send_result route_send(struct route *route, struct packet *packet, struct b
         link = NULL;
     }
     enum send_result result = unlikely(!link) ? SEND_LOST
-                              : faulty        ? interference_send(route, packet, payload)
+                              : faulty        ? route_send_faulty(route, packet, payload)
                                               : link->ops->send(link, route, packet, payload);
     if (likely(result == SEND_DONE))
         tally_sent(route->port, packet);
@@ -105,7 +105,7 @@ static void send_requests(struct connection *connection)
     if (connection->service == SERVICE_UD)
         datagrams_send(connection);
     else
-        requests_send(connection);
+        ib_send_requests(connection);
 }
 
 HOT OUT_OF_LINE void ib_serve(struct link *link)
@@ -116,7 +116,7 @@ HOT OUT_OF_LINE void ib_serve(struct link *link)
     list_move_all(&turn, &link->waiting);
     for (struct list *node; (node = list_pop(&turn));) {
         struct connection *connection = container_of(node, struct connection, waiting);
-        answers_send(connection);
+        ib_respond(connection);
         if (connection->qp->sq.next != connection->qp->sq.posted)
             send_requests(connection);
         if (unlikely(connection->route.link != link))
@@ -131,7 +131,7 @@ static HOT void progress(struct qp *qp)
     send_requests(connection);
     /* The link may have put off an ACK, to send it after the program's reply. */
     if (unlikely(connection->ack_owed))
-        answers_send(connection);
+        ib_respond(connection);
     route_flush(&connection->route);
 }
 
@@ -140,7 +140,7 @@ static void reset(struct connection *connection)
     *connection = (struct connection){.qp = connection->qp,
                                       .ib = connection->ib,
                                       .service = connection->service,
-                                      .timer.fire = responses_time_out,
+                                      .timer.fire = completer_time_out,
                                       .nak_owed = NO_NAK};
 }
 
@@ -166,7 +166,7 @@ static void settle(struct connection *connection)
     struct link *link = connection->route.link;
     if (!link)
         return;
-    answers_send(connection);
+    ib_respond(connection);
     link->ops->flush(link);
     if (link->ops->recall)
         link->ops->recall(link, &connection->route, connection->qp);

@@ -6,7 +6,7 @@
  */
 #include "core/requester.h"
 #include "core/responder.h"
-#include "protocol/iwarp/interference.h"
+#include "protocol/iwarp/faults.h"
 #include "protocol/iwarp/parts.h"
 
 /* The key of an empty message is not checked, but some adapters treat 0 as special. */
@@ -48,7 +48,7 @@ static void put_segment(struct stream *stream, struct rdmap_segment *segment, bo
         stream->output.end += (uint32_t)fpdu_seal_apart(&sender->writer, out, length,
                                                         segment->payload, segment->length);
     } else if (unlikely(faulty)) {
-        stream->output.end += (uint32_t)interference_seal(stream, segment, out);
+        stream->output.end += (uint32_t)stream_seal_faulty(stream, segment, out);
     } else {
         stream->output.end += (uint32_t)fpdu_seal(&sender->writer, out, length);
     }

@@ -67,8 +67,8 @@ struct stream_receiver {
     bool ready_response_due; /* To the empty READ by which we said that we were ready. */
 };
 
-/* What injected faults have done to the output that is waiting (protocol/iwarp/interference.h). */
-struct stream_interference {
+/* What injected faults have done to the output that is waiting (protocol/iwarp/faults.h). */
+struct stream_faults {
     union ibv_gid peer; /* The caller fills it in. */
     uint64_t delay;
     bool lost;
@@ -86,7 +86,7 @@ struct stream {
     struct stream_bytes input, output;
     struct stream_sender sender;
     struct stream_receiver receiver;
-    struct stream_interference interference;
+    struct stream_faults faults;
     struct mpa_frame request; /* Ours or the peer's. */
     uint8_t request_data[UINT8_MAX];
 };

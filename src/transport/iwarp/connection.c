@@ -16,12 +16,12 @@
 #define REDIALS     7
 #define FIRST_PAUSE (4 * MILLISECOND)
 
-static struct hca *hca_of(const struct connection *connection)
+static struct hca *hca_of(const struct iwarp_connection *connection)
 {
     return connection->iwarp->hca;
 }
 
-static void close_socket(struct connection *connection)
+static void close_socket(struct iwarp_connection *connection)
 {
     if (connection->watch.fd < 0)
         return;
@@ -38,7 +38,7 @@ static void close_socket(struct connection *connection)
         connection->iwarp->busiest = NULL;
 }
 
-static void destroy(struct connection *connection)
+static void destroy(struct iwarp_connection *connection)
 {
     struct iwarp_transport *iwarp = connection->iwarp;
     list_remove(&connection->waiting);
@@ -50,7 +50,7 @@ static void destroy(struct connection *connection)
 }
 
 /* Replaces the socket with a new one on the same port, to be connected after `pause`. */
-static bool dial_again(struct connection *connection, uint64_t pause)
+static bool dial_again(struct iwarp_connection *connection, uint64_t pause)
 {
     struct hca *hca = hca_of(connection);
     tcp_abandon(connection->watch.fd);
@@ -64,7 +64,7 @@ static bool dial_again(struct connection *connection, uint64_t pause)
     return true;
 }
 
-static void lose(struct connection *connection, int error)
+static void lose(struct iwarp_connection *connection, int error)
 {
     bool too_early =
         connection->connecting && error == ECONNREFUSED && connection->refusals < REDIALS;
@@ -75,14 +75,14 @@ static void lose(struct connection *connection, int error)
     stream_lost(&connection->stream, error);
 }
 
-static void note_connected(struct connection *connection, bool active)
+static void note_connected(struct iwarp_connection *connection, bool active)
 {
     connection->connecting = false;
     connection->stream.sender.mss = tcp_mss(connection->watch.fd);
     capture_tcp_open(&connection->capture, connection->watch.fd, active);
 }
 
-static void finish_connecting(struct connection *connection)
+static void finish_connecting(struct iwarp_connection *connection)
 {
     int error = 0;
     socklen_t size = sizeof(error);
@@ -93,7 +93,7 @@ static void finish_connecting(struct connection *connection)
         note_connected(connection, true);
 }
 
-static bool can_send(const struct connection *connection)
+static bool can_send(const struct iwarp_connection *connection)
 {
     return connection->watch.fd >= 0 && !connection->connecting && !connection->shut_down &&
            !connection->stall.running;
@@ -105,7 +105,7 @@ static bool may_pass(int error)
 }
 
 /* Returns whether anything came, the end included. */
-static bool receive(struct connection *connection)
+static bool receive(struct iwarp_connection *connection)
 {
     if (unlikely(hca_of(connection)->faults) &&
         (connection->stall.running || stall_before_receiving(connection)))
@@ -127,7 +127,7 @@ static bool receive(struct connection *connection)
 
 /* Returns whether TCP took all of it. A broken connection is left for receive() to find, after
  * whatever the peer said last. */
-static bool send_batch(struct connection *connection, struct stream_batch *batch)
+static bool send_batch(struct iwarp_connection *connection, struct stream_batch *batch)
 {
     int fd = connection->watch.fd;
     struct msghdr message = {.msg_iov = batch->parts, .msg_iovlen = batch->count};
@@ -145,7 +145,7 @@ static bool send_batch(struct connection *connection, struct stream_batch *batch
 }
 
 /* Returns whether there may be more to send. */
-static bool transmit(struct connection *connection)
+static bool transmit(struct iwarp_connection *connection)
 {
     struct stream_batch batch;
     if (unlikely(hca_of(connection)->faults))
@@ -163,7 +163,7 @@ static bool transmit(struct connection *connection)
     return false;
 }
 
-static void watch_socket(struct connection *connection, bool sending)
+static void watch_socket(struct iwarp_connection *connection, bool sending)
 {
     uint32_t events = EPOLLIN | (sending || connection->connecting ? EPOLLOUT : 0);
     if (unlikely(connection->stall.running)) {
@@ -184,7 +184,7 @@ static void watch_socket(struct connection *connection, bool sending)
     }
 }
 
-static void set_timer(struct connection *connection)
+static void set_timer(struct iwarp_connection *connection)
 {
     struct hca *hca = hca_of(connection);
     struct stream *stream = &connection->stream;
@@ -199,7 +199,7 @@ static void set_timer(struct connection *connection)
         timer_start(&hca->timers, &connection->timer, hca_now(hca) + patience);
 }
 
-void connection_progress(struct connection *connection)
+void connection_progress(struct iwarp_connection *connection)
 {
     if (connection->serving)
         return;
@@ -213,7 +213,7 @@ void connection_progress(struct connection *connection)
         destroy(connection);
 }
 
-static bool serve(struct connection *connection, bool readable, bool writable)
+static bool serve(struct iwarp_connection *connection, bool readable, bool writable)
 {
     bool worked = writable || connection->connecting;
     connection->serving = true;
@@ -227,20 +227,21 @@ static bool serve(struct connection *connection, bool readable, bool writable)
     return worked;
 }
 
-bool connection_poll(struct connection *connection)
+bool connection_poll(struct iwarp_connection *connection)
 {
     return serve(connection, true, connection->events & EPOLLOUT);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
 {
-    serve(container_of(watch, struct connection, watch), events & ~EPOLLOUT, events & EPOLLOUT);
+    serve(container_of(watch, struct iwarp_connection, watch), events & ~EPOLLOUT,
+          events & EPOLLOUT);
 }
 
 static void on_timer(struct timer *timer, uint64_t now)
 {
     (void)now;
-    struct connection *connection = container_of(timer, struct connection, timer);
+    struct iwarp_connection *connection = container_of(timer, struct iwarp_connection, timer);
     stream_time_out(&connection->stream);
     if (connection->stream.state == STREAM_ENDED)
         connection_drop(connection);
@@ -251,13 +252,13 @@ static void on_timer(struct timer *timer, uint64_t now)
 static void on_redial(struct timer *timer, uint64_t now)
 {
     (void)now;
-    struct connection *connection = container_of(timer, struct connection, redial);
+    struct iwarp_connection *connection = container_of(timer, struct iwarp_connection, redial);
     connection_dial(connection, connection->watch.fd);
 }
 
 static void on_event(struct stream *stream, const struct cm_event *event)
 {
-    struct connection *connection = container_of(stream, struct connection, stream);
+    struct iwarp_connection *connection = container_of(stream, struct iwarp_connection, stream);
     if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST && !connection->adopt(connection)) {
         explain("rejected a connection request");
         stream_reject(stream, NULL, 0);
@@ -266,14 +267,14 @@ static void on_event(struct stream *stream, const struct cm_event *event)
         connection->endpoint->consumer->report(connection->endpoint, event);
 }
 
-struct connection *connection_create(struct iwarp_transport *iwarp)
+struct iwarp_connection *connection_create(struct iwarp_transport *iwarp)
 {
-    struct connection *connection = malloc(sizeof(*connection));
+    struct iwarp_connection *connection = malloc(sizeof(*connection));
     if (!connection) {
         cause_set("there is no memory for a connection");
         return NULL;
     }
-    *connection = (struct connection){
+    *connection = (struct iwarp_connection){
         .iwarp = iwarp,
         .watch = {.fd = -1, .polled = true, .ready = on_ready},
         .redial.fire = on_redial,
@@ -290,7 +291,7 @@ struct connection *connection_create(struct iwarp_transport *iwarp)
     return connection;
 }
 
-void connection_dial(struct connection *connection, int fd)
+void connection_dial(struct iwarp_connection *connection, int fd)
 {
     connection->watch.fd = fd;
     connection->connecting = true;
@@ -300,21 +301,21 @@ void connection_dial(struct connection *connection, int fd)
     connection_progress(connection);
 }
 
-void connection_answer(struct connection *connection, int fd)
+void connection_answer(struct iwarp_connection *connection, int fd)
 {
     connection->watch.fd = fd;
     note_connected(connection, false);
     serve(connection, true, true);
 }
 
-void connection_release(struct connection *connection)
+void connection_release(struct iwarp_connection *connection)
 {
     connection->endpoint = NULL;
     stream_abort(&connection->stream);
     connection_progress(connection);
 }
 
-void connection_drop(struct connection *connection)
+void connection_drop(struct iwarp_connection *connection)
 {
     stream_abort(&connection->stream);
     tcp_abandon(connection->watch.fd);
@@ -322,7 +323,7 @@ void connection_drop(struct connection *connection)
     connection_progress(connection);
 }
 
-void connection_disown(struct connection *connection)
+void connection_disown(struct iwarp_connection *connection)
 {
     stream_disown(&connection->stream);
     list_remove(&connection->link);

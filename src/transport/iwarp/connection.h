@@ -6,14 +6,14 @@
 #include "protocol/iwarp/stream.h"
 #include "transport/iwarp/iwarp.h"
 
-struct connection {
+struct iwarp_connection {
     struct stream stream;
     struct iwarp_transport *iwarp;
     struct list link;
     struct cm_endpoint *endpoint; /* Gets its events; or NULL. */
 
     /* While a request is awaited: gives the connection an endpoint, or returns false. */
-    bool (*adopt)(struct connection *connection);
+    bool (*adopt)(struct iwarp_connection *connection);
     void *listener;
     struct list waiting; /* In the listener's list. */
 
@@ -33,24 +33,24 @@ struct connection {
 };
 
 /* Returns NULL with a cause. */
-struct connection *connection_create(struct iwarp_transport *iwarp);
+struct iwarp_connection *connection_create(struct iwarp_transport *iwarp);
 
 /* Each takes over a socket: one that is bound, to connect it to the endpoint's peer, or one that
  * has been accepted. */
-void connection_dial(struct connection *connection, int fd);
-void connection_answer(struct connection *connection, int fd);
+void connection_dial(struct iwarp_connection *connection, int fd);
+void connection_answer(struct iwarp_connection *connection, int fd);
 
 /* Sends what there is to send. Call it after anything that may have changed the stream. */
-void connection_progress(struct connection *connection);
+void connection_progress(struct iwarp_connection *connection);
 
 /* Receives and sends what it can. Returns whether there was anything to do. */
-bool connection_poll(struct connection *connection);
+bool connection_poll(struct iwarp_connection *connection);
 
 /* Takes the endpoint away, and ends the stream. What has been sent is still delivered. */
-void connection_release(struct connection *connection);
+void connection_release(struct iwarp_connection *connection);
 
 /* Ends the stream, and resets the TCP connection. */
-void connection_drop(struct connection *connection);
+void connection_drop(struct iwarp_connection *connection);
 
 /* In a forked child, which has lost the socket, the watch and the timer. */
-void connection_disown(struct connection *connection);
+void connection_disown(struct iwarp_connection *connection);

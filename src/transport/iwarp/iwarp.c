@@ -7,15 +7,15 @@
  * polls ask about all the sockets instead. */
 #define POLLS_PER_SWEEP 4
 
-static struct connection *connection_of(const struct qp *qp)
+static struct iwarp_connection *connection_of(const struct qp *qp)
 {
-    return qp->transport_state ? container_of(qp->transport_state, struct connection, stream)
+    return qp->transport_state ? container_of(qp->transport_state, struct iwarp_connection, stream)
                                : NULL;
 }
 
 static void destroy(struct qp *qp)
 {
-    struct connection *connection = connection_of(qp);
+    struct iwarp_connection *connection = connection_of(qp);
     if (connection) {
         stream_forget_qp(&connection->stream);
         connection_progress(connection);
@@ -24,7 +24,7 @@ static void destroy(struct qp *qp)
 
 static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
 {
-    struct connection *connection = connection_of(qp);
+    struct iwarp_connection *connection = connection_of(qp);
     if (connection && qp->state != old_state && qp->state != IBV_QPS_RTS) {
         stream_qp_modified(&connection->stream, mask);
         connection_progress(connection);
@@ -33,7 +33,7 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
 
 static void progress(struct qp *qp)
 {
-    struct connection *connection = connection_of(qp);
+    struct iwarp_connection *connection = connection_of(qp);
     if (connection)
         connection_progress(connection);
 }
@@ -61,13 +61,13 @@ void iwarp_transport_disown(struct iwarp_transport *iwarp)
 {
     iwarp->poller.link = (struct list){0};
     iwarp->busiest = NULL;
-    list_for_each (struct connection, connection, &iwarp->connections, link)
+    list_for_each (struct iwarp_connection, connection, &iwarp->connections, link)
         connection_disown(connection);
 }
 
 union ibv_gid iwarp_peer(const struct qp *qp)
 {
-    const struct connection *connection = connection_of(qp);
+    const struct iwarp_connection *connection = connection_of(qp);
     return connection && connection->endpoint ? gid_from_ip(&connection->endpoint->remote.ip)
                                               : (union ibv_gid){0};
 }

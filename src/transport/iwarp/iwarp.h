@@ -4,14 +4,14 @@
 
 #include "core/transport.h"
 
-struct connection;
+struct iwarp_connection;
 
 struct iwarp_transport {
     struct transport transport;
     struct hca *hca;
-    struct poller poller;       /* In the loop while there are connections. */
-    struct list connections;    /* Including those that are still closing after their endpoint. */
-    struct connection *busiest; /* The last to receive anything, or NULL. */
+    struct poller poller;    /* In the loop while there are connections. */
+    struct list connections; /* Including those that are still closing after their endpoint. */
+    struct iwarp_connection *busiest; /* The last to receive anything, or NULL. */
     uint32_t polls;
 };
 

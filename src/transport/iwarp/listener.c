@@ -10,7 +10,7 @@
  * sends it whole, and the kernel accepts only when data has come, so it hardly waits at all. */
 #define MAX_WAITING 64
 
-static bool adopt(struct connection *connection)
+static bool adopt(struct iwarp_connection *connection)
 {
     struct listener *listener = connection->listener;
     list_remove(&connection->waiting);
@@ -19,13 +19,13 @@ static bool adopt(struct connection *connection)
 
 static void drop_oldest(struct listener *listener)
 {
-    connection_drop(container_of(list_pop(&listener->waiting), struct connection, waiting));
+    connection_drop(container_of(list_pop(&listener->waiting), struct iwarp_connection, waiting));
 }
 
 static void make_room(struct listener *listener)
 {
     unsigned count = 0;
-    list_for_each (struct connection, connection, &listener->waiting, waiting)
+    list_for_each (struct iwarp_connection, connection, &listener->waiting, waiting)
         count++;
     if (count < MAX_WAITING)
         return;
@@ -34,17 +34,17 @@ static void make_room(struct listener *listener)
     drop_oldest(listener);
 }
 
-static int admit(struct door *door)
+static int admit(struct acceptor *acceptor)
 {
-    struct listener *listener = container_of(door, struct listener, door);
-    int fd = tcp_accept(door->watch.fd);
+    struct listener *listener = container_of(acceptor, struct listener, acceptor);
+    int fd = tcp_accept(acceptor->watch.fd);
     /* Any other error is that of one connection, which has ended already. */
     if (fd < 0)
         return is_shortage(fd) ? refuse(-fd, "accepting on port %u failed: %s",
                                         listener->endpoint->local.port, strerror(-fd))
                                : -EAGAIN;
     make_room(listener);
-    struct connection *connection = connection_create(iwarp_of(listener->endpoint->hca));
+    struct iwarp_connection *connection = connection_create(iwarp_of(listener->endpoint->hca));
     if (!connection) {
         fd_close(fd);
         return -ENOMEM;
@@ -58,15 +58,15 @@ static int admit(struct door *door)
 
 int listener_start(struct listener *listener, int fd)
 {
-    listener->door = (struct door){.admit = admit, .caller = "a TCP connection"};
+    listener->acceptor = (struct acceptor){.admit = admit, .caller = "a TCP connection"};
     list_init(&listener->waiting);
     int error = tcp_listen(fd, listener->endpoint);
-    return error ? error : door_open(&listener->door, listener->endpoint->hca, fd);
+    return error ? error : acceptor_open(&listener->acceptor, listener->endpoint->hca, fd);
 }
 
 void listener_stop(struct listener *listener)
 {
-    door_close(&listener->door);
+    acceptor_close(&listener->acceptor);
     while (!list_is_empty(&listener->waiting))
         drop_oldest(listener);
 }

@@ -1,14 +1,14 @@
 /* A listening socket, and the connections that it has accepted whose MPA request is still due. */
 #pragma once
 
-#include "core/door.h"
+#include "core/acceptor.h"
 #include "transport/iwarp/connection.h"
 
 struct listener {
     struct cm_endpoint *endpoint;
     /* Makes `connection` that of a new endpoint, or returns false. */
-    bool (*adopt)(struct listener *listener, struct connection *connection);
-    struct door door;
+    bool (*adopt)(struct listener *listener, struct iwarp_connection *connection);
+    struct acceptor acceptor;
     struct list waiting; /* Oldest first. */
 };
 

@@ -13,7 +13,7 @@ struct binding {
     int fd; /* Bound, until a connection takes it; otherwise -1. */
     bool listening;
     struct listener listener;
-    struct connection *connection;
+    struct iwarp_connection *connection;
 };
 
 static struct binding *binding_create(int fd)
@@ -63,7 +63,7 @@ static int check_unused(const struct cm_endpoint *endpoint)
     return 0;
 }
 
-static bool adopt(struct listener *listener, struct connection *connection)
+static bool adopt(struct listener *listener, struct iwarp_connection *connection)
 {
     struct cm_endpoint *parent = listener->endpoint;
     struct cm_address local, remote;
@@ -99,7 +99,7 @@ static int connect_to(struct cm_endpoint *endpoint, const struct rdma_conn_param
     int error = check_unused(endpoint);
     if (error)
         return error;
-    struct connection *connection = connection_create(iwarp_of(endpoint->hca));
+    struct iwarp_connection *connection = connection_create(iwarp_of(endpoint->hca));
     if (!connection)
         return -ENOMEM;
     error = stream_connect(&connection->stream, parameters);
@@ -115,7 +115,7 @@ static int connect_to(struct cm_endpoint *endpoint, const struct rdma_conn_param
 }
 
 /* Returns NULL with a cause. */
-static struct connection *connection_of(const struct cm_endpoint *endpoint)
+static struct iwarp_connection *connection_of(const struct cm_endpoint *endpoint)
 {
     const struct binding *binding = endpoint->state;
     if (binding && binding->connection)
@@ -126,7 +126,7 @@ static struct connection *connection_of(const struct cm_endpoint *endpoint)
 
 static int accept_request(struct cm_endpoint *endpoint, const struct rdma_conn_param *parameters)
 {
-    struct connection *connection = connection_of(endpoint);
+    struct iwarp_connection *connection = connection_of(endpoint);
     if (!connection)
         return -EINVAL;
     if (!parameters)
@@ -140,7 +140,7 @@ static int reject_request(struct cm_endpoint *endpoint, uint8_t reason, const vo
                           uint8_t length)
 {
     (void)reason; /* MPA has no place for one. */
-    struct connection *connection = connection_of(endpoint);
+    struct iwarp_connection *connection = connection_of(endpoint);
     if (!connection)
         return -EINVAL;
     int error = stream_reject(&connection->stream, private_data, length);
@@ -150,7 +150,7 @@ static int reject_request(struct cm_endpoint *endpoint, uint8_t reason, const vo
 
 static int disconnect(struct cm_endpoint *endpoint)
 {
-    struct connection *connection = connection_of(endpoint);
+    struct iwarp_connection *connection = connection_of(endpoint);
     if (!connection)
         return -EINVAL;
     stream_close(&connection->stream);

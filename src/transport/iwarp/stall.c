@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "protocol/iwarp/interference.h"
+#include "protocol/iwarp/faults.h"
 #include "transport/iwarp/tcp.h"
 #include "wire/path.h"
 
@@ -12,7 +12,7 @@
 
 static void resume(struct timer *timer, uint64_t now);
 
-static bool stand_still(struct connection *connection, uint64_t time)
+static bool stand_still(struct iwarp_connection *connection, uint64_t time)
 {
     struct hca *hca = connection->iwarp->hca;
     connection->stall.fire = resume;
@@ -20,32 +20,31 @@ static bool stand_still(struct connection *connection, uint64_t time)
     return true;
 }
 
-void stall_learn_peer(struct connection *connection)
+void stall_learn_peer(struct iwarp_connection *connection)
 {
     struct cm_address local, remote;
     struct stream *stream = &connection->stream;
-    if (gid_is_zero(&stream->interference.peer) &&
-        tcp_addresses(connection->watch.fd, &local, &remote))
-        stream->interference.peer = gid_from_ip(&remote.ip);
+    if (gid_is_zero(&stream->faults.peer) && tcp_addresses(connection->watch.fd, &local, &remote))
+        stream->faults.peer = gid_from_ip(&remote.ip);
 }
 
-static bool is_cut(struct connection *connection)
+static bool is_cut(struct iwarp_connection *connection)
 {
     stall_learn_peer(connection);
-    return interference_cuts(&connection->stream);
+    return stream_is_cut(&connection->stream);
 }
 
-bool stall_before_sending(struct connection *connection)
+bool stall_before_sending(struct iwarp_connection *connection)
 {
-    struct stream_interference *interference = &connection->stream.interference;
-    if (is_cut(connection) || interference->lost)
+    struct stream_faults *faults = &connection->stream.faults;
+    if (is_cut(connection) || faults->lost)
         return stand_still(connection, RETRANSMISSION);
-    uint64_t delay = interference->delay;
-    interference->delay = 0;
+    uint64_t delay = faults->delay;
+    faults->delay = 0;
     return delay > 0 && stand_still(connection, delay);
 }
 
-bool stall_before_receiving(struct connection *connection)
+bool stall_before_receiving(struct iwarp_connection *connection)
 {
     char byte;
     return recv(connection->watch.fd, &byte, 1, MSG_PEEK) >= 0 && is_cut(connection) &&
@@ -55,12 +54,12 @@ bool stall_before_receiving(struct connection *connection)
 static void resume(struct timer *timer, uint64_t now)
 {
     (void)now;
-    struct connection *connection = container_of(timer, struct connection, stall);
+    struct iwarp_connection *connection = container_of(timer, struct iwarp_connection, stall);
     struct stream *stream = &connection->stream;
-    if (stream->qp && stream->interference.lost)
+    if (stream->qp && stream->faults.lost)
         stream->qp->retries++;
-    if (!stream->hca->faults || !(is_cut(connection) || interference_loses_again(stream))) {
-        stream->interference.lost = false;
+    if (!stream->hca->faults || !(is_cut(connection) || stream_loses_again(stream))) {
+        stream->faults.lost = false;
         connection->stall_tries = 0;
         connection_progress(connection);
     } else if (++connection->stall_tries < TRIES || stream->hca->settings.patient) {

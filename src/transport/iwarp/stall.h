@@ -5,8 +5,8 @@
 #include "transport/iwarp/connection.h"
 
 /* Before the stream makes output that a rule may match by its peer. */
-COLD void stall_learn_peer(struct connection *connection);
+COLD void stall_learn_peer(struct iwarp_connection *connection);
 
 /* These two need hca->faults, and return whether the connection must now stand still. */
-COLD bool stall_before_sending(struct connection *connection);
-COLD bool stall_before_receiving(struct connection *connection);
+COLD bool stall_before_sending(struct iwarp_connection *connection);
+COLD bool stall_before_receiving(struct iwarp_connection *connection);

@@ -66,7 +66,7 @@ static bool push(const struct inbound_ring *inbound, const volatile struct offer
         !references_recover(outbound, offset, &source) || length > source.length)
         return false;
     buffer_slice(&source, &source, 0, length);
-    return shortcut_copy(outbound, &lease, &source, offer->address, true);
+    return direct_copy(outbound, &lease, &source, offer->address, true);
 }
 
 OUT_OF_LINE void assist_take(struct inbound_ring *inbound, struct offer_record *offer)

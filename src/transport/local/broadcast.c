@@ -41,7 +41,7 @@ OUT_OF_LINE enum send_result broadcast_send(struct local *local, const struct pa
     enum send_result ignored;
     discover(local);
     /* A member's call is waiting by the time that its join returns. */
-    door_serve(&local->own.door);
+    acceptor_serve(&local->own.acceptor);
     list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
         sending_reach(local, inbound->node, &ignored);
     /* A member whose ring is full loses the packet, and holds up nobody. */

@@ -103,7 +103,7 @@ void grants_end_epoch(struct inbound_ring *inbound)
 {
     _Atomic int32_t *borrower = &inbound->ring.memory->borrower;
     memset(inbound->lent, 0, sizeof(inbound->lent));
-    /* Sequentially consistent, as are the borrower's store and load in shortcut.c. */
+    /* Sequentially consistent, as are the borrower's store and load in direct_copy.c. */
     atomic_store(&inbound->ring.memory->epoch, ++inbound->epoch);
     uint64_t start = system_now();
     while (atomic_load(borrower) && system_now() - start < PATIENCE)

@@ -47,7 +47,7 @@ void local_close(struct local *local, bool forked)
     struct hca *hca = local->hca;
     peers_close(local, forked);
     if (!forked)
-        fd_close(local->own.door.watch.fd);
+        fd_close(local->own.acceptor.watch.fd);
     timer_stop(&hca->timers, &local->retry);
     loop_remove_poller(&local->poller);
     local->ib->same_host = NULL;

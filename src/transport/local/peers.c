@@ -88,7 +88,7 @@ static void outbound_ready(struct watch *watch, uint32_t events)
         explain("pid %d refused this process", outbound->pid);
     drop_outbound(outbound, false);
     if (!refused) {
-        door_serve(&local->own.door);
+        acceptor_serve(&local->own.acceptor);
         report_death(local, node);
     }
 }
@@ -158,7 +158,7 @@ COLD int peers_connect(struct local *local, uint32_t node, struct outbound **res
     list_append(&local->outbounds, &outbound->link);
     local->by_node[node] = *result = outbound;
     if (node == local->hca->node)
-        door_serve(&local->own.door);
+        acceptor_serve(&local->own.acceptor);
     return 0;
 }
 
@@ -262,18 +262,18 @@ static int adopt(struct listener *listener, int fd, pid_t pid)
     return error;
 }
 
-static int admit(struct door *door)
+static int admit(struct acceptor *acceptor)
 {
     pid_t pid;
-    int fd = rendezvous_accept(door->watch.fd, &pid);
-    return fd < 0 ? fd : adopt(container_of(door, struct listener, door), fd, pid);
+    int fd = rendezvous_accept(acceptor->watch.fd, &pid);
+    return fd < 0 ? fd : adopt(container_of(acceptor, struct listener, acceptor), fd, pid);
 }
 
 int peers_listen(struct local *local, struct listener *listener, uint32_t node, int fd)
 {
     *listener = (struct listener){
-        .local = local, .node = node, .door = {.admit = admit, .caller = "a peer"}};
-    int error = door_open(&listener->door, local->hca, fd);
+        .local = local, .node = node, .acceptor = {.admit = admit, .caller = "a peer"}};
+    int error = acceptor_open(&listener->acceptor, local->hca, fd);
     if (!error)
         list_append(&local->listeners, &listener->link);
     return error;
@@ -283,7 +283,7 @@ static void stop_listening(struct listener *listener, bool forked)
 {
     struct local *local = listener->local;
     if (!forked)
-        door_close(&listener->door);
+        acceptor_close(&listener->acceptor);
     list_remove(&listener->link);
     if (listener != &local->own)
         free(listener);

@@ -23,7 +23,7 @@ static int64_t take_packet(struct inbound_ring *inbound, const struct record *re
     if (unlikely(inbound->by_shared_node) && packet.destination_qp == QPN_MULTICAST)
         return 0;
     if (unlikely(capture_on))
-        tap_received(inbound->local, inbound->node, &packet);
+        local_capture_received(inbound->local, inbound->node, &packet);
     ib_receive(inbound->local->ib, &packet);
     /* A copy made under a grant would not show in the capture. */
     if (unlikely(flags & RECORD_WANTS_GRANT) && !capture_on)
@@ -54,8 +54,8 @@ static int64_t take_record(struct inbound_ring *inbound, const struct record *re
     if (kind == RECORD_MESSAGE)
         return take_message(inbound, record, size);
     if (kind == RECORD_GRANT && size >= sizeof(struct grant_record)) {
-        shortcut_accept(inbound->local, inbound->node,
-                        &((const struct grant_record *)record)->grant);
+        direct_copy_accept(inbound->local, inbound->node,
+                           &((const struct grant_record *)record)->grant);
         return 0;
     }
     if (kind == RECORD_OFFER) {

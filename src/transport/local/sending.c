@@ -141,7 +141,7 @@ static HOT enum send_result send_packet(struct link *link, struct route *route,
     if (unlikely(packet->destination_qp == QPN_MULTICAST) && !route->node) {
         /* If it also goes to other hosts, it has been recorded. */
         if (capture_on && route->link == link)
-            tap_sent(local, 0, packet, payload);
+            local_capture_sent(local, 0, packet, payload);
         return broadcast_send(local, packet, payload);
     }
     enum send_result result;
@@ -157,7 +157,7 @@ static HOT enum send_result send_packet(struct link *link, struct route *route,
     }
     result = sending_write(outbound, packet, payload, flags);
     if (unlikely(capture_on) && result == SEND_DONE)
-        tap_sent(local, outbound->node, packet, payload);
+        local_capture_sent(local, outbound->node, packet, payload);
     /* The mark is for requests: a stream of our own answers says nothing of the peer's. */
     if (operation_is_request(packet->fragment.operation))
         route->mark = mark_make(outbound);
@@ -219,7 +219,7 @@ static bool is_slow(struct link *link, const struct route *route)
     struct outbound *outbound = local_outbound(local, mark_node(route->mark));
     if (outbound && !mark_is_consumed(outbound, route->mark))
         return true;
-    door_serve(&local->own.door);
+    acceptor_serve(&local->own.acceptor);
     list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
         if (inbound->node == mark_node(route->mark) && ring_peek(&inbound->ring))
             return true;
@@ -241,7 +241,7 @@ static void recall(struct link *link, struct route *route, struct qp *qp)
     grants_recall_qp(local, qp->number);
     if (!outbound)
         return;
-    shortcut_forget_qp(outbound, qp->number);
+    direct_copy_forget_qp(outbound, qp->number);
     if (qp_is_stopped(qp))
         references_withdraw_qp(outbound, qp->number);
 }
@@ -252,7 +252,7 @@ const struct link_ops local_link_ops = {
     .flush = flush,
     .send_garbled = send_garbled,
     .is_slow = is_slow,
-    .shortcut = shortcut_run,
+    .direct_copy = direct_copy_run,
     .prepare = prepare,
     .recall = recall,
 };

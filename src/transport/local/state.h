@@ -1,7 +1,7 @@
 /* The local link's state, and what its files share. */
 #pragma once
 
-#include "core/door.h"
+#include "core/acceptor.h"
 #include "diagnostics/capture.h"
 #include "transport/local/local.h"
 #include "transport/local/record.h"
@@ -16,13 +16,13 @@ struct outbound {
     bool unflushed;
     bool copies_denied; /* The kernel will not let us at its memory. */
     uint32_t node;
-    pid_t pid;               /* 0 in another pid namespace. */
-    uint32_t wanted_rkey;    /* A grant is to be asked for with the next request. */
-    uint64_t references_end; /* No reference lies at or after this position. */
-    uint64_t withdrawn_at;   /* Where the ring was when anything was last withdrawn. */
-    uint64_t *seals;         /* Of large references, by line; see references.c. May be NULL. */
-    uint64_t last_shortcut;  /* When one last ended, or was passed up. */
-    uint32_t close_calls;    /* Requests in a row that came hard on the last. */
+    pid_t pid;                 /* 0 in another pid namespace. */
+    uint32_t wanted_rkey;      /* A grant is to be asked for with the next request. */
+    uint64_t references_end;   /* No reference lies at or after this position. */
+    uint64_t withdrawn_at;     /* Where the ring was when anything was last withdrawn. */
+    uint64_t *seals;           /* Of large references, by line; see references.c. May be NULL. */
+    uint64_t last_direct_copy; /* When one last ended, or was passed up. */
+    uint32_t close_calls;      /* Requests in a row that came hard on the last. */
     uint64_t late_tail, late_since;
     bool nudged;
     struct grant *grants; /* GRANT_SLOTS of them, once it has given any. */
@@ -51,7 +51,7 @@ struct listener {
     struct list link;
     struct local *local;
     uint32_t node;
-    struct door door;
+    struct acceptor acceptor;
 };
 
 struct local {
@@ -134,19 +134,21 @@ bool grants_lease(struct inbound_ring *inbound, struct lease *lease);
 /* On return the peer is not copying under any lease that it has, and will not. */
 void grants_end_epoch(struct inbound_ring *inbound);
 
-/* shortcut.c: using what a peer has lent. */
-void shortcut_accept(struct local *local, uint32_t node, const struct grant *grant);
+/* direct_copy.c: using what a peer has lent. */
+void direct_copy_accept(struct local *local, uint32_t node, const struct grant *grant);
 /* Copies between a direct buffer and `address` in the peer. */
-bool shortcut_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
-                   uint64_t address, bool writes);
-void shortcut_forget_qp(struct outbound *outbound, uint32_t qp_number);
-bool shortcut_run(struct link *link, struct route *route, struct qp *qp,
-                  const struct request *request);
+bool direct_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
+                 uint64_t address, bool writes);
+void direct_copy_forget_qp(struct outbound *outbound, uint32_t qp_number);
+bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
+                     const struct request *request);
 
-/* tap.c, while a capture is on. `node` is the other end, or 0 for a packet that is sent to many. */
-COLD void tap_sent(const struct local *local, uint32_t node, const struct packet *packet,
-                   const struct buffer *payload);
-COLD void tap_received(const struct local *local, uint32_t node, const struct packet *packet);
+/* capture.c, while a capture is on. `node` is the other end, or 0 for a packet that is sent to
+ * many. */
+COLD void local_capture_sent(const struct local *local, uint32_t node, const struct packet *packet,
+                             const struct buffer *payload);
+COLD void local_capture_received(const struct local *local, uint32_t node,
+                                 const struct packet *packet);
 
 /* assist.c */
 

@@ -23,16 +23,16 @@ static void unwatch_admission(struct roce *roce)
 void roce_close_port(struct roce *roce)
 {
     unwatch_admission(roce);
-    door_close(&roce->door);
+    acceptor_close(&roce->acceptor);
     timer_stop(&roce->hca->timers, &roce->reopening);
     reader_close(&roce->own);
     reader_close(&roce->management);
     pool_leave(&roce->pool);
 }
 
-static int admit(struct door *door)
+static int admit(struct acceptor *acceptor)
 {
-    return pool_admit(&container_of(door, struct roce, door)->pool);
+    return pool_admit(&container_of(acceptor, struct roce, acceptor)->pool);
 }
 
 static int open_reader(struct roce *roce, struct reader *reader, uint32_t node)
@@ -54,12 +54,13 @@ static void discard_stale(struct roce *roce)
 
 static int start_reading(struct roce *roce)
 {
-    roce->door = (struct door){.admit = admit, .caller = "a process that would share the UDP port"};
+    roce->acceptor =
+        (struct acceptor){.admit = admit, .caller = "a process that would share the UDP port"};
     int result = open_reader(roce, &roce->own, roce->hca->node);
     if (result == 0)
         result = open_reader(roce, &roce->management, 0);
     if (result == 0)
-        result = door_open(&roce->door, roce->hca, roce->pool.listener);
+        result = acceptor_open(&roce->acceptor, roce->hca, roce->pool.listener);
     if (result == 0)
         discard_stale(roce);
     else

@@ -19,11 +19,11 @@
 
 static void note_garbled(struct roce *roce, const struct inet_path *path)
 {
-    clues_note_packet(&roce->clues, &path->source, false);
+    peer_history_note_packet(&roce->peer_history, &path->source, false);
     if (roce->garbling_explained)
         return;
     roce->garbling_explained = true;
-    clues_explain(&roce->clues, &path->source, path->destination_port, 0);
+    peer_history_explain(&roce->peer_history, &path->source, path->destination_port, 0);
     explain("a packet was dropped");
 }
 
@@ -62,7 +62,7 @@ static void take_packet(struct roce *roce, struct inet_path *inet, const struct 
     if (unlikely(capture_on))
         record(inet, bytes, length);
     if (likely(intact)) {
-        clues_note_packet(&roce->clues, &inet->source, true);
+        peer_history_note_packet(&roce->peer_history, &inet->source, true);
         packet.path = path;
         deliver(roce, &packet);
         return;

@@ -10,12 +10,12 @@ static void note_refusal(struct outbox *outbox, const struct bounce *bounce)
 {
     struct roce *roce = container_of(outbox, struct sender, outbox)->roce;
     hca_tally(roce->hca, COUNTER_SEND_DISCARDS);
-    clues_note_bounce(&roce->clues, bounce);
+    peer_history_note_bounce(&roce->peer_history, bounce);
 }
 
 static void take_bounce(struct roce *roce, const struct bounce *bounce)
 {
-    clues_note_bounce(&roce->clues, bounce);
+    peer_history_note_bounce(&roce->peer_history, bounce);
     struct packet packet;
     if (bounce->error != ECONNREFUSED || !headers_decode(&packet, bounce->bytes, bounce->length))
         return;
@@ -162,8 +162,8 @@ static void explain_silence(struct link *link, const struct route *route, const 
     struct inet_path inet = path_to_inet(path, roce->hca->settings.udp_port);
     uint32_t headers =
         (inet_is_ipv4(&inet) ? IPV4_HEADER_SIZE : IPV6_HEADER_SIZE) + UDP_HEADER_SIZE;
-    clues_explain(&roce->clues, &inet.destination, inet.destination_port,
-                  headers + (uint32_t)route->mark);
+    peer_history_explain(&roce->peer_history, &inet.destination, inet.destination_port,
+                         headers + (uint32_t)route->mark);
 }
 
 const struct link_ops roce_link_ops = {

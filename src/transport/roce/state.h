@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/cause.h"
-#include "core/door.h"
-#include "transport/roce/clues.h"
+#include "core/acceptor.h"
 #include "transport/roce/inbox.h"
+#include "transport/roce/peer_history.h"
 #include "transport/roce/pool.h"
 #include "transport/roce/roce.h"
 #include "wire/path.h"
@@ -39,9 +39,9 @@ struct roce {
     roce_bounce_handler *bounced;
 
     struct pool pool;
-    struct watch admission; /* The pool's request, if the answer is late. */
-    struct door door;       /* The pool's listener. */
-    int failure;            /* Why the port is not open, until retry_at. */
+    struct watch admission;   /* The pool's request, if the answer is late. */
+    struct acceptor acceptor; /* The pool's listener. */
+    int failure;              /* Why the port is not open, until retry_at. */
     uint64_t retry_at;
     struct timer reopening;
     char failure_cause[CAUSE_SIZE];
@@ -57,7 +57,7 @@ struct roce {
     bool holding;        /* ib_serve is due. */
     bool garbling_explained;
 
-    struct clues clues;
+    struct peer_history peer_history;
     struct sender senders[2]; /* IPv6, then IPv4. */
     struct inbox inbox;
 };

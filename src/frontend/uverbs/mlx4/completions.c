@@ -17,23 +17,23 @@ static struct mlx4_cq *mlx4_cq_of(struct uverbs_cq *cq)
     return container_of(cq, struct mlx4_cq, base);
 }
 
-static uint8_t *fields_at(const struct ring *ring, uint32_t position)
+static uint8_t *fields_at(const struct work_ring *ring, uint32_t position)
 {
     return ring_entry(ring, position) + ring->stride - sizeof(struct mlx4_cqe);
 }
 
-static _Atomic uint8_t *owner_at(const struct ring *ring, uint32_t position)
+static _Atomic uint8_t *owner_at(const struct work_ring *ring, uint32_t position)
 {
     return (_Atomic uint8_t *)(fields_at(ring, position) +
                                offsetof(struct mlx4_cqe, owner_sr_opcode));
 }
 
-static uint8_t owner_bit(const struct ring *ring, uint32_t position)
+static uint8_t owner_bit(const struct work_ring *ring, uint32_t position)
 {
     return position & ring->count ? MLX4_CQE_OWNER_MASK : 0;
 }
 
-static uint32_t entries_since(const struct ring *ring, uint32_t position)
+static uint32_t entries_since(const struct work_ring *ring, uint32_t position)
 {
     return (ring->position - position) & POSITION_MASK;
 }
@@ -45,7 +45,7 @@ static uint32_t entries_unread(struct mlx4_cq *cq)
     return entries_since(&cq->base.ring, consumed + cq->resizing);
 }
 
-static void append(struct ring *ring, const struct mlx4_cqe *entry)
+static void append(struct work_ring *ring, const struct mlx4_cqe *entry)
 {
     memcpy(fields_at(ring, ring->position), entry, offsetof(struct mlx4_cqe, owner_sr_opcode));
     /* Pairs with the barrier that follows the provider's check of the owner bit. */
@@ -56,7 +56,7 @@ static void append(struct ring *ring, const struct mlx4_cqe *entry)
 }
 
 /* Makes an empty ring, which the program will read from position `first` on. */
-static int ring_make(struct ring *ring, const struct uverbs_file *file, uint32_t capacity,
+static int ring_make(struct work_ring *ring, const struct uverbs_file *file, uint32_t capacity,
                      uint64_t entries, uint64_t record, uint32_t first)
 {
     int error = ring_map(ring, entries, power_of_two(capacity + 1), mlx4_completion_size(file),
@@ -91,7 +91,7 @@ int mlx4_resize_cq(struct uverbs_cq *base, uint32_t *capacity, const struct driv
     if (unread >= power_of_two(*capacity + 1))
         return refuse(EINVAL, "the CQ has %u entries, which do not fit in %u", unread, *capacity);
 
-    struct ring ring;
+    struct work_ring ring;
     uint32_t consumed = base->ring.position - unread;
     error = ring_make(&ring, base->object.file, *capacity, request.buf_addr,
                       (uintptr_t)base->ring.record, consumed + 1);
@@ -127,7 +127,7 @@ bool mlx4_complete(struct uverbs_cq *base, const struct cqe *cqe)
 bool mlx4_take_arm(struct uverbs_cq *base)
 {
     struct mlx4_cq *cq = mlx4_cq_of(base);
-    const struct ring *ring = &base->ring;
+    const struct work_ring *ring = &base->ring;
     uint32_t arm = mlx4_read_record(&ring->record[RECORD_ARM]);
     if (arm == cq->arm || !(arm & (MLX4_CQ_DB_REQ_NOT | MLX4_CQ_DB_REQ_NOT_SOL)))
         return false;

@@ -134,7 +134,7 @@ static int accept_qp(const struct qp *qp, struct driver_data *data)
 /* A request is the adapter's once its owner bit is the parity of the laps made so far. */
 static int take_send(struct uverbs_qp *qp, struct send_work *work)
 {
-    struct ring *ring = &qp->sends;
+    struct work_ring *ring = &qp->sends;
     const uint8_t *first = ring_entry(ring, ring->position);
     uint32_t owner_opcode = mlx4_read_record((const _Atomic uint32_t *)(const void *)first);
     if (!(owner_opcode & SEND_OWNER) != !(ring->position & ring->count))
@@ -156,7 +156,7 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
 }
 
 /* The record counts the receives ever posted, in 16 bits. An SRQ's are chained. */
-static int take_receive(struct ring *ring, const struct srq *srq, struct receive_work *work)
+static int take_receive(struct work_ring *ring, const struct srq *srq, struct receive_work *work)
 {
     if ((uint16_t)mlx4_read_record(ring->record) == (uint16_t)ring->position)
         return 0;

@@ -16,18 +16,18 @@ enum {
 #define RECORD_SIZE   (INDICES * sizeof(uint32_t))
 #define QP_TABLE_SIZE 0xffffU
 
-static uint32_t index_of(const struct ring *ring, uint32_t position)
+static uint32_t index_of(const struct work_ring *ring, uint32_t position)
 {
     return position & (2 * ring->count - 1);
 }
 
 /* The program stores its index after it has written, or read, the entries before it. */
-static uint32_t index_load(const struct ring *ring, int which)
+static uint32_t index_load(const struct work_ring *ring, int which)
 {
     return index_of(ring, atomic_load_explicit(&ring->record[which], memory_order_acquire));
 }
 
-static void index_store(const struct ring *ring, int which, uint32_t position)
+static void index_store(const struct work_ring *ring, int which, uint32_t position)
 {
     atomic_store_explicit(&ring->record[which], index_of(ring, position), memory_order_release);
 }
@@ -41,7 +41,7 @@ struct area {
     uint64_t address, size, offset;
 };
 
-static int map(struct ring *ring, struct area area, uint32_t count, uint32_t stride,
+static int map(struct work_ring *ring, struct area area, uint32_t count, uint32_t stride,
                uint64_t record)
 {
     if (count != power_of_two(count))
@@ -104,7 +104,7 @@ static int accept_qp(const struct qp *qp, struct driver_data *data)
     return 0;
 }
 
-static const uint8_t *take_entry(struct ring *ring)
+static const uint8_t *take_entry(struct work_ring *ring)
 {
     if (index_load(ring, PRODUCED) == index_of(ring, ring->position))
         return NULL;
@@ -138,7 +138,7 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
     return error ? error : 1;
 }
 
-static int take_receive(struct ring *ring, const struct srq *srq, struct receive_work *work)
+static int take_receive(struct work_ring *ring, const struct srq *srq, struct receive_work *work)
 {
     (void)srq;
     const uint8_t *entry = take_entry(ring);
@@ -157,7 +157,7 @@ static void release_slots(const struct qp *qp, const struct cqe *cqe)
         index_store(&owner->sends, CONSUMED,
                     owner->sends.position - (qp->sq.posted - cqe->send_mark));
     } else if (srq) {
-        const struct ring *ring = &((const struct uverbs_srq *)srq->object.owner)->ring;
+        const struct work_ring *ring = &((const struct uverbs_srq *)srq->object.owner)->ring;
         index_store(ring, CONSUMED, ring->position - srq->queue.count);
     } else {
         index_store(&owner->receives, CONSUMED, owner->receives.position - qp->rq.count);
@@ -166,7 +166,7 @@ static void release_slots(const struct qp *qp, const struct cqe *cqe)
 
 static bool complete(struct uverbs_cq *cq, const struct cqe *cqe)
 {
-    struct ring *ring = &cq->ring;
+    struct work_ring *ring = &cq->ring;
     if (index_of(ring, ring->position - index_load(ring, CONSUMED)) >= ring->count)
         return false;
     const struct qp *qp = qp_find(file_hca(cq->object.file), cqe->wc.qp_num);

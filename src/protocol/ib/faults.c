@@ -137,7 +137,7 @@ static enum send_result treat(struct route *route, const struct packet *packet,
 }
 
 /* A packet that finds no room will come again, and must count only then. */
-enum send_result interference_send(struct route *route, const struct packet *packet,
+enum send_result route_send_faulty(struct route *route, const struct packet *packet,
                                    const struct buffer *payload)
 {
     struct faults *faults = route->ib->hca->faults;

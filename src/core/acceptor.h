@@ -1,12 +1,13 @@
 /* A listening socket in the adapter's loop. A caller who cannot be admitted, for want of a
- * descriptor or of memory, keeps the socket readable: the door then says why and rests a while. */
+ * descriptor or of memory, keeps the socket readable: the acceptor then says why and rests a while.
+ */
 #pragma once
 
 #include "core/hca.h"
 
-struct door {
+struct acceptor {
     /* Accepts one caller. -EAGAIN: there is none. Other failures have a cause. */
-    int (*admit)(struct door *door);
+    int (*admit)(struct acceptor *acceptor);
     const char *caller; /* For the explanation: "a peer". */
     struct hca *hca;
     struct watch watch;
@@ -14,10 +15,10 @@ struct door {
 };
 
 /* Set `admit` and `caller` first. The socket stays its owner's to close. */
-int door_open(struct door *door, struct hca *hca, int fd);
+int acceptor_open(struct acceptor *acceptor, struct hca *hca, int fd);
 
-/* Does nothing to a door that is not open. A forked child does not call it. */
-void door_close(struct door *door);
+/* Does nothing to an acceptor that is not open. A forked child does not call it. */
+void acceptor_close(struct acceptor *acceptor);
 
 /* Admits those who are waiting, without waiting for the loop to notice them. */
-void door_serve(struct door *door);
+void acceptor_serve(struct acceptor *acceptor);

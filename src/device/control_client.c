@@ -1,4 +1,4 @@
-#include "device/survey.h"
+#include "device/control_client.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -31,7 +31,7 @@ static bool is_stopped(pid_t pid)
     return state == 'T' || state == 't';
 }
 
-static int await_reply(const struct survey *survey, int socket, pid_t pid)
+static int await_reply(const struct control_client *client, int socket, pid_t pid)
 {
     uint64_t start = system_now(), last_running = start;
     while (poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, STEP_MS) <= 0) {
@@ -42,8 +42,8 @@ static int await_reply(const struct survey *survey, int socket, pid_t pid)
             return refuse(EAGAIN, "it is stopped");
         if (now - start > PATIENCE)
             return refuse(ETIMEDOUT, "it has not answered in %u s", (unsigned)(PATIENCE / SECOND));
-        if (survey->meanwhile)
-            survey->meanwhile();
+        if (client->meanwhile)
+            client->meanwhile();
     }
     return 0;
 }
@@ -57,14 +57,14 @@ static int explain_shortage(int result)
 }
 
 /* Returns false if the process has ended. */
-static bool ask(struct survey *survey, int socket, pid_t pid)
+static bool ask(struct control_client *client, int socket, pid_t pid)
 {
     struct reply reply = {0};
     int fd = -1;
     if (explain_shortage(
-            rendezvous_send(socket, &survey->question, sizeof(survey->question), NULL, 0)))
+            rendezvous_send(socket, &client->question, sizeof(client->question), NULL, 0)))
         return false;
-    int error = await_reply(survey, socket, pid);
+    int error = await_reply(client, socket, pid);
     ssize_t length = error ? error : rendezvous_receive(socket, &reply, sizeof(reply), &fd, 1);
     explain_shortage((int)length);
     bool unheard = error || length == -EPROTO;
@@ -75,25 +75,25 @@ static bool ask(struct survey *survey, int socket, pid_t pid)
     reply.cause[sizeof(reply.cause) - 1] = 0;
     bool lives = unheard || length == sizeof(reply);
     if (lives)
-        survey->take(survey, pid, &reply, fd);
+        client->take(client, pid, &reply, fd);
     fd_close(fd);
     return lives;
 }
 
-uint32_t survey_run(struct survey *survey)
+uint32_t control_ask(struct control_client *client)
 {
     bool live[NODE_LAST + 1] = {false};
     uint32_t asked = 0;
-    explain_shortage(claim_list(survey->fabric, SURVEY_PREFIX, note_node, live));
+    explain_shortage(claim_list(client->fabric, CONTROL_PREFIX, note_node, live));
     for (uint32_t node = NODE_FIRST; node <= NODE_LAST; node++) {
-        if (!live[node] || node == survey->skipped_node)
+        if (!live[node] || node == client->skipped_node)
             continue;
         char name[CLAIM_NAME_MAX + 1];
         pid_t pid;
-        snprintf(name, sizeof(name), SURVEY_PREFIX "%u", node);
-        int socket = explain_shortage(rendezvous_connect(survey->fabric, name, &pid));
-        if (socket >= 0 && (!survey->only_pid || pid == survey->only_pid))
-            asked += ask(survey, socket, pid);
+        snprintf(name, sizeof(name), CONTROL_PREFIX "%u", node);
+        int socket = explain_shortage(rendezvous_connect(client->fabric, name, &pid));
+        if (socket >= 0 && (!client->only_pid || pid == client->only_pid))
+            asked += ask(client, socket, pid);
         fd_close(socket);
     }
     return asked;

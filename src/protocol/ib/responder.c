@@ -101,7 +101,7 @@ static bool send_answer(struct connection *connection)
     return true;
 }
 
-void answers_send(struct connection *connection)
+void ib_respond(struct connection *connection)
 {
     while (connection->answer_count > 0)
         if (!send_answer(connection))
@@ -240,7 +240,7 @@ static COLD void take_refused(struct connection *connection, const struct packet
             packet->psn);
 }
 
-void answers_take_reliable(struct connection *connection, const struct packet *packet)
+void ib_take_reliable(struct connection *connection, const struct packet *packet)
 {
     struct qp *qp = connection->qp;
     if (unlikely(!connection->route.link))
@@ -287,7 +287,7 @@ static COLD void note_gap(const struct qp *qp, const struct packet *packet)
 }
 
 /* IBA 9.8.2.2: the start of a message sets the PSN, and a gap loses the message that it is in. */
-OUT_OF_LINE void answers_take_unreliable(struct connection *connection, const struct packet *packet)
+OUT_OF_LINE void ib_take_unreliable(struct connection *connection, const struct packet *packet)
 {
     struct qp *qp = connection->qp;
     bool first = packet->fragment.flags & FRAGMENT_FIRST;

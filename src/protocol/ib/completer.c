@@ -28,7 +28,7 @@ static bool is_awaiting(const struct connection *connection)
 
 /* The timer is not moved at each acknowledgement: it looks for progress when it fires. So a timeout
  * takes one to two periods, where IBA 9.7.6.1.3 allows one to four, and traffic reads no clock. */
-void responses_await(struct connection *connection)
+void completer_await(struct connection *connection)
 {
     struct qp *qp = connection->qp;
     if (!is_awaiting(connection) || qp->attr.timeout == 0)
@@ -38,7 +38,7 @@ void responses_await(struct connection *connection)
     timer_start(&qp->hca->timers, &connection->timer, hca_now(qp->hca) + period);
 }
 
-void responses_note_loss(struct connection *connection)
+void completer_note_loss(struct connection *connection)
 {
     struct qp *qp = connection->qp;
     if (connection->service == SERVICE_UC)
@@ -107,7 +107,7 @@ static bool peer_is_slow(const struct connection *connection)
     return link && link->ops->is_slow && link->ops->is_slow(link, &connection->route);
 }
 
-void responses_time_out(struct timer *timer, uint64_t now)
+void completer_time_out(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct connection *connection = container_of(timer, struct connection, timer);
@@ -117,7 +117,7 @@ void responses_time_out(struct timer *timer, uint64_t now)
         port_tally(connection->qp->port, COUNTER_ACK_TIMEOUTS, 1);
         retry(connection);
     }
-    requests_send(connection);
+    ib_send_requests(connection);
     route_flush(&connection->route);
 }
 
@@ -273,7 +273,7 @@ static void take_notice(struct connection *connection, const struct payload *tex
     qp_keep_cause(&connection->qp->peer_cause);
 }
 
-void responses_take(struct connection *connection, const struct packet *packet)
+void completer_take(struct connection *connection, const struct packet *packet)
 {
     struct qp *qp = connection->qp;
     uint8_t operation = packet->fragment.operation, kind = packet->syndrome & SYNDROME_KIND;

@@ -20,7 +20,7 @@ static struct grant *slot_for(const struct outbound *outbound, uint32_t qp_numbe
     return &outbound->grants[(qp_number + (rkey * 0x9e3779b1U >> 16)) % GRANT_SLOTS];
 }
 
-void shortcut_accept(struct local *local, uint32_t node, const struct grant *shared)
+void direct_copy_accept(struct local *local, uint32_t node, const struct grant *shared)
 {
     struct outbound *outbound = local_outbound(local, node);
     if (!outbound ||
@@ -31,7 +31,7 @@ void shortcut_accept(struct local *local, uint32_t node, const struct grant *sha
     *slot_for(outbound, grant.borrower_qp, grant.rkey) = grant;
 }
 
-void shortcut_forget_qp(struct outbound *outbound, uint32_t qp_number)
+void direct_copy_forget_qp(struct outbound *outbound, uint32_t qp_number)
 {
     for (uint32_t i = 0; outbound->grants && i < GRANT_SLOTS; i++)
         if (outbound->grants[i].borrower_qp == qp_number)
@@ -55,8 +55,8 @@ static bool spans_lines(uint64_t address, uint32_t length)
     return address % CACHE_LINE + length > CACHE_LINE;
 }
 
-bool shortcut_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
-                   uint64_t address, bool writes)
+bool direct_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
+                 uint64_t address, bool writes)
 {
     struct ring_memory *memory = outbound->ring.memory;
     uint8_t touch = 0;
@@ -84,11 +84,11 @@ static bool is_streaming(struct outbound *outbound, const struct qp *qp)
 {
     bool close = qp->sq.done != qp->sq.next;
     if (qp->sq.posted - qp->sq.freed == 1) {
-        outbound->last_shortcut = 0;
+        outbound->last_direct_copy = 0;
     } else if (!close) {
         uint64_t now = hca_now(qp->hca);
-        close = now - outbound->last_shortcut < STREAM_GAP;
-        outbound->last_shortcut = now;
+        close = now - outbound->last_direct_copy < STREAM_GAP;
+        outbound->last_direct_copy = now;
     }
     outbound->close_calls =
         close ? min_u32(outbound->close_calls + 1, 4 * STREAM_START) : outbound->close_calls / 2;
@@ -108,16 +108,16 @@ static OUT_OF_LINE bool copy_request(struct outbound *outbound, const struct gra
     uint64_t address = grant->address + (request->remote.address - grant->iova);
     for (uint32_t offset = 0; offset < request->length; offset += part.length) {
         buffer_slice(&part, &whole, offset, min_u32(request->length - offset, LONGEST_COPY));
-        if (!shortcut_copy(outbound, &grant->lease, &part, address + offset, writes))
+        if (!direct_copy(outbound, &grant->lease, &part, address + offset, writes))
             return false;
     }
-    if (outbound->last_shortcut)
-        outbound->last_shortcut = hca_now(qp->hca);
+    if (outbound->last_direct_copy)
+        outbound->last_direct_copy = hca_now(qp->hca);
     return true;
 }
 
-bool shortcut_run(struct link *link, struct route *route, struct qp *qp,
-                  const struct request *request)
+bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
+                     const struct request *request)
 {
     struct local *local = local_of(link);
     struct outbound *outbound = local_outbound(local, node_of(qp->attr.dest_qp_num));

@@ -3,9 +3,9 @@
 
 #include "transport/roce/outbox.h"
 
-#define CLUE_HOSTS 64
+#define PEER_HISTORY_SIZE 64
 
-struct clue {
+struct peer_entry {
     struct in6_addr host;
     bool heard;   /* A good packet has come from it. */
     bool garbled; /* Its latest packet had a wrong ICRC. */
@@ -15,13 +15,14 @@ struct clue {
 };
 
 /* A zeroed set is empty. A host may take the place of another. */
-struct clues {
-    struct clue hosts[CLUE_HOSTS];
+struct peer_history {
+    struct peer_entry hosts[PEER_HISTORY_SIZE];
 };
 
-void clues_note_packet(struct clues *clues, const struct in6_addr *host, bool intact);
-void clues_note_bounce(struct clues *clues, const struct bounce *bounce);
+void peer_history_note_packet(struct peer_history *peer_history, const struct in6_addr *host,
+                              bool intact);
+void peer_history_note_bounce(struct peer_history *peer_history, const struct bounce *bounce);
 
 /* Sets the cause. `largest` is the size of the largest IP packet that was sent there. */
-void clues_explain(struct clues *clues, const struct in6_addr *host, uint16_t port,
-                   uint32_t largest);
+void peer_history_explain(struct peer_history *peer_history, const struct in6_addr *host,
+                          uint16_t port, uint32_t largest);

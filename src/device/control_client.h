@@ -7,8 +7,8 @@
 #include "base/cause.h"
 #include "diagnostics/counters.h"
 
-#define SURVEY_PREFIX     "control/"
-#define SURVEY_RULES_SIZE 4096
+#define CONTROL_PREFIX     "control/"
+#define CONTROL_RULES_SIZE 4096
 
 enum question_kind {
     QUESTION_COUNTERS,
@@ -18,8 +18,8 @@ enum question_kind {
 
 struct question {
     uint32_t kind;
-    uint32_t device, port;         /* Whose counters. */
-    char rules[SURVEY_RULES_SIZE]; /* For a fault. */
+    uint32_t device, port;          /* Whose counters. */
+    char rules[CONTROL_RULES_SIZE]; /* For a fault. */
 };
 
 struct reply {
@@ -29,16 +29,16 @@ struct reply {
     char cause[CAUSE_SIZE];
 };
 
-struct survey {
+struct control_client {
     const char *fabric;
     struct question question;
     uint32_t skipped_node; /* The caller's own, or 0. */
     pid_t only_pid;        /* Or 0 for all. */
     /* Gets each reply. Its error is -EAGAIN if the process is stopped, and will read the question
      * when it goes on. `fd` is -1 or the snapshot, and is closed afterwards. */
-    void (*take)(struct survey *survey, pid_t pid, const struct reply *reply, int fd);
+    void (*take)(struct control_client *client, pid_t pid, const struct reply *reply, int fd);
     void (*meanwhile)(void); /* Optional: called every so often while waiting. */
 };
 
 /* Returns how many processes were asked. */
-uint32_t survey_run(struct survey *survey);
+uint32_t control_ask(struct control_client *client);

@@ -1,4 +1,4 @@
-#include "protocol/iwarp/interference.h"
+#include "protocol/iwarp/faults.h"
 
 #include "core/fault.h"
 
@@ -22,27 +22,27 @@ static struct fault_subject subject_of(struct stream *stream, enum rdmap_opcode 
     const struct qp *qp = stream->qp;
     return (struct fault_subject){.port =
                                       qp && qp->port ? qp->port : &stream->hca->devices[0].ports[0],
-                                  .peer = &stream->interference.peer,
+                                  .peer = &stream->faults.peer,
                                   .qp_number = qp ? qp->number : 0,
                                   .operation = operation_of(opcode)};
 }
 
-size_t interference_seal(struct stream *stream, const struct rdmap_segment *segment, uint8_t *out)
+size_t stream_seal_faulty(struct stream *stream, const struct rdmap_segment *segment, uint8_t *out)
 {
-    struct stream_interference *interference = &stream->interference;
+    struct stream_faults *faults = &stream->faults;
     struct fpdu_writer *writer = &stream->sender.writer;
     uint32_t overhead = rdmap_overhead(segment->opcode);
 
     const struct fault_subject subject = subject_of(stream, segment->opcode);
     if (fault_strike(stream->hca, FAULT_DROP, &subject)) {
-        interference->lost = true;
-        interference->lost_opcode = segment->opcode;
+        faults->lost = true;
+        faults->lost_opcode = segment->opcode;
     }
     /* TCP discards the copy, so it is only counted. */
     fault_strike(stream->hca, FAULT_DUPLICATE, &subject);
     const struct fault *late = fault_strike(stream->hca, FAULT_DELAY, &subject);
     if (late)
-        interference->delay = max_u64(interference->delay, late->rule.delay);
+        faults->delay = max_u64(faults->delay, late->rule.delay);
 
     struct fault *damage = fault_strike(stream->hca, FAULT_CORRUPT, &subject);
     if (damage && damage->rule.good_crc && segment->length > 0)
@@ -53,13 +53,13 @@ size_t interference_seal(struct stream *stream, const struct rdmap_segment *segm
     return size;
 }
 
-bool interference_loses_again(struct stream *stream)
+bool stream_loses_again(struct stream *stream)
 {
-    const struct fault_subject subject = subject_of(stream, stream->interference.lost_opcode);
-    return stream->interference.lost && fault_strike(stream->hca, FAULT_DROP, &subject);
+    const struct fault_subject subject = subject_of(stream, stream->faults.lost_opcode);
+    return stream->faults.lost && fault_strike(stream->hca, FAULT_DROP, &subject);
 }
 
-bool interference_cuts(struct stream *stream)
+bool stream_is_cut(struct stream *stream)
 {
     const struct fault_subject subject = subject_of(stream, RDMAP_SEND);
     return subject.port->state != IBV_PORT_ACTIVE ||

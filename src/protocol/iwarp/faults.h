@@ -4,12 +4,12 @@
 #include "protocol/iwarp/stream.h"
 
 /* Seals the FPDU at `out` as fpdu_seal does, damaged if a rule says so. A loss or a delay is left
- * in stream->interference, for whoever has the socket. */
-COLD size_t interference_seal(struct stream *stream, const struct rdmap_segment *segment,
-                              uint8_t *out);
+ * in stream->faults, for whoever has the socket. */
+COLD size_t stream_seal_faulty(struct stream *stream, const struct rdmap_segment *segment,
+                               uint8_t *out);
 
 /* Whether an FPDU was lost, and is lost again when TCP repeats it. */
-bool interference_loses_again(struct stream *stream);
+bool stream_loses_again(struct stream *stream);
 
 /* Whether nothing passes either way: there is a partition, or the port is down. */
-bool interference_cuts(struct stream *stream);
+bool stream_is_cut(struct stream *stream);

@@ -40,8 +40,8 @@ static bool is_recordable(const struct packet *packet)
            (packet->mtu && packet->fragment.operation != OPERATION_NOTICE);
 }
 
-void tap_sent(const struct local *local, uint32_t node, const struct packet *packet,
-              const struct buffer *payload)
+void local_capture_sent(const struct local *local, uint32_t node, const struct packet *packet,
+                        const struct buffer *payload)
 {
     if (!is_recordable(packet) || (node && local_shares_capture(local, node)))
         return;
@@ -63,7 +63,7 @@ static bool find_path(const struct local *local, const struct packet *packet, st
     return true;
 }
 
-void tap_received(const struct local *local, uint32_t node, const struct packet *packet)
+void local_capture_received(const struct local *local, uint32_t node, const struct packet *packet)
 {
     struct packet copy = *packet;
     struct path path;

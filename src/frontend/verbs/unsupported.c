@@ -41,7 +41,7 @@ static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_o
     return verbs_lack("ibv_post_srq_ops", "tag matching");
 }
 
-void lacking_install(struct verbs_context *verbs)
+void unsupported_install(struct verbs_context *verbs)
 {
     verbs->create_counters = create_counters;
     verbs->create_flow_action_esp = create_action;

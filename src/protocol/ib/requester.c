@@ -32,13 +32,13 @@ static bool must_wait(struct connection *connection, const struct request *reque
     return connection->reading_late && request->operation != OPERATION_READ;
 }
 
-static bool try_shortcut(struct connection *connection, const struct request *request)
+static bool try_direct_copy(struct connection *connection, const struct request *request)
 {
     struct qp *qp = connection->qp;
     struct link *link = connection->route.link;
     if ((request->opcode != IBV_WR_RDMA_WRITE && request->opcode != IBV_WR_RDMA_READ) || !link ||
-        !link->ops->shortcut || qp->port->state != IBV_PORT_ACTIVE || qp->hca->faults ||
-        !link->ops->shortcut(link, &connection->route, qp, request))
+        !link->ops->direct_copy || qp->port->state != IBV_PORT_ACTIVE || qp->hca->faults ||
+        !link->ops->direct_copy(link, &connection->route, qp, request))
         return false;
     /* Both ends are on this port, and the other one never hears of it. */
     uint32_t packets = packets_for(request->length, qp->mtu);
@@ -150,7 +150,7 @@ static enum step send_packet(struct connection *connection, struct request *requ
         request_doom(qp, request, IBV_WC_LOC_PROT_ERR);
         return STEP_ON;
     case SEND_LOST:
-        responses_note_loss(connection);
+        completer_note_loss(connection);
         break;
     case SEND_DONE:
         break;
@@ -169,7 +169,7 @@ static enum step send_next(struct connection *connection)
     if (unlikely(!connection->route.link))
         connection_find_route(connection);
     if (request->first_psn == UNNUMBERED) {
-        if (try_shortcut(connection, request))
+        if (try_direct_copy(connection, request))
             return STEP_ON;
         request->first_psn = qp->attr.sq_psn;
         qp->attr.sq_psn = psn_add(qp->attr.sq_psn, packets_for(request->length, qp->mtu));
@@ -189,7 +189,7 @@ static bool complete_sent(struct connection *connection)
     return true;
 }
 
-void requests_send(struct connection *connection)
+void ib_send_requests(struct connection *connection)
 {
     if (unlikely(connection->paused))
         return;
@@ -199,5 +199,5 @@ void requests_send(struct connection *connection)
             continue;
     } while (connection->service == SERVICE_UC && complete_sent(connection));
     if (unlikely(!connection->timer.running) && connection->service != SERVICE_UC)
-        responses_await(connection);
+        completer_await(connection);
 }
