@@ -20,8 +20,38 @@ struct translation {
     uint64_t iova, length, locked_bytes;
 };
 
+/* IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which older headers lack. */
+#define ACCESS_FLUSH (1U << 8 | 1U << 9)
+
+/* A window can add the right to write, so Linux pins the pages under one as writable. */
+static bool needs_writable_pages(uint32_t access)
+{
+    return access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+}
+
+int mr_check_range(uint64_t address, uint64_t length, uint64_t iova, uint32_t access)
+{
+    uint64_t page = (uint64_t)getpagesize(), offset = address % page;
+    if (offset != iova % page)
+        return refuse(EINVAL,
+                      "the address %#" PRIx64 " and the iova %#" PRIx64
+                      " must lie equally far into their pages",
+                      address, iova);
+    if (length == 0 && offset == 0)
+        return refuse(EINVAL, "0 bytes at %#" PRIx64 " touch no page", address);
+    if (access & IBV_ACCESS_ON_DEMAND || length == UINT64_MAX)
+        return 0;
+    if (length / page > UINT32_MAX || address + length > -page)
+        return refuse(EINVAL, "%" PRIu64 " bytes at %#" PRIx64 " are more than can be pinned",
+                      length, address);
+    /* An empty range inside a page still pins that page. */
+    return length == 0 ? memory_populate(address, 1, needs_writable_pages(access)) : 0;
+}
+
 static int check_access(uint32_t access)
 {
+    if (access & ACCESS_FLUSH)
+        return refuse(EOPNOTSUPP, "the device has no FLUSH operation for a region to allow");
     if (access & ~(uint32_t)ACCESS_KNOWN)
         return refuse(EINVAL, "access flags %#x are unknown", access & ~(uint32_t)ACCESS_KNOWN);
     if ((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
@@ -73,7 +103,7 @@ static int translate(struct hca *hca, const struct mr_attr *attr, uint64_t relea
         error = measure(attr, translation);
     if (!error && !attr->owner && !(attr->access & IBV_ACCESS_ON_DEMAND))
         error =
-            populate(hca, attr->extents, attr->extent_count, attr->access & IBV_ACCESS_LOCAL_WRITE);
+            populate(hca, attr->extents, attr->extent_count, needs_writable_pages(attr->access));
     if (error)
         return error;
     uint64_t locked = hca->locked_bytes - released, budget = hca->settings.limits.locked_memory;

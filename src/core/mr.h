@@ -35,6 +35,10 @@ struct mr_attr {
     uint32_t access; /* enum ibv_access_flags */
 };
 
+/* What Linux asks of the range in an ibv_reg_mr or an ibv_rereg_mr, whatever the device. Lists of
+ * pages and device memory have other rules. Needs no lock. */
+int mr_check_range(uint64_t address, uint64_t length, uint64_t iova, uint32_t access);
+
 /* These two release the lock while they page memory in. */
 int mr_register(struct pd *pd, const struct mr_attr *attr, struct mr **mr);
 

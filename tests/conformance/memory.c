@@ -92,6 +92,41 @@ TEST(read_only_memory_may_be_registered_only_for_reading, BOTH)
     }
 }
 
+TEST(memory_under_windows_must_be_writable, 0)
+{
+    uint8_t *page = map_pages(1, PROT_READ);
+    struct ibv_mr *mr = checked(ibv_reg_mr(a->pd, page, 8, 0));
+
+    assert_refused(ibv_reg_mr(a->pd, page, 8, IBV_ACCESS_MW_BIND), EFAULT);
+    assert_int_equal(
+        ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_MW_BIND),
+        IBV_REREG_MR_ERR_CMD);
+}
+
+TEST(empty_region_must_lie_inside_a_mapped_page, 0)
+{
+    assert_refused(ibv_reg_mr(a->pd, NULL, 0, 0), EINVAL);
+    assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_READ), 0, 0), EINVAL);
+    assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_READ), 0, IBV_ACCESS_ON_DEMAND), EINVAL);
+    assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_NONE) + 1, 0, 0), EFAULT);
+    assert_non_null(ibv_reg_mr(a->pd, map_pages(1, PROT_READ) + 1, 0, 0));
+}
+
+TEST(region_of_more_pages_than_linux_counts_is_refused, 0)
+{
+    assert_refused(ibv_reg_mr(a->pd, a->memory, (size_t)PAGE << 32, 0), EINVAL);
+    assert_refused(ibv_reg_mr(a->pd, (void *)-16, 8, 0), EINVAL);
+}
+
+TEST(iova_and_address_lie_equally_far_into_their_pages, 0)
+{
+    uint8_t *page = map_pages(1, PROT_READ);
+
+    assert_refused(ibv_reg_mr_iova(a->pd, page + 16, 64, 0, 0), EINVAL);
+    assert_refused(ibv_reg_mr_iova(a->pd, page, 64, 16, 0), EINVAL);
+    assert_non_null(ibv_reg_mr_iova(a->pd, page + 16, 64, PAGE + 16, 0));
+}
+
 TEST(iova_replaces_the_address_for_both_keys, BOTH | IB)
 {
     const uint64_t iova = 0x123400000000 + a->base % PAGE;

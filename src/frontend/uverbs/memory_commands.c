@@ -63,6 +63,9 @@ int command_reg_mr(struct call *call)
     const struct ib_uverbs_reg_mr *request = call->request;
     struct pd *pd = handle_find_core(call->file, OBJECT_PD, request->pd_handle);
     int error = pd ? check_access(call, request->access_flags) : -EINVAL;
+    if (!error)
+        error =
+            mr_check_range(request->start, request->length, request->hca_va, request->access_flags);
     if (error)
         return error;
     struct uverbs_object *object = plain_handle(call);
@@ -92,6 +95,9 @@ int command_rereg_mr(struct call *call)
                         ? handle_find_core(call->file, OBJECT_PD, request->pd_handle)
                         : mr->key.pd;
     int error = pd ? check_access(call, request->access_flags) : -EINVAL;
+    if (!error && request->flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+        error =
+            mr_check_range(request->start, request->length, request->hca_va, request->access_flags);
     if (error)
         return error;
 

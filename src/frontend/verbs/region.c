@@ -44,6 +44,8 @@ static struct ibv_mr *register_region(const char *function, struct ibv_pd *pd, v
 struct ibv_mr *verbs_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
                                   unsigned access)
 {
+    if (end_with_errno("ibv_reg_mr", mr_check_range((uintptr_t)address, length, iova, access)))
+        return NULL;
     struct extent extent = {(uintptr_t)address, length};
     struct mr_attr attr = {.extents = &extent, .extent_count = 1, .iova = iova, .access = access};
     return register_region("ibv_reg_mr", pd, address, &attr);
