@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include "os/background.h"
 #include "os/system.h"
 
 /* How long it leaves a program that is polling to itself. */
@@ -139,7 +140,7 @@ int thread_start(struct adapter *adapter)
     int error = system_start_thread(&thread, run, adapter);
     if (error)
         return error;
-    pthread_detach(thread);
+    background_adopt(thread);
     adapter->hca.timers.hastened = timers_hastened;
     return 0;
 }

@@ -111,6 +111,10 @@ static const char *const left_alone[] = {
     "pthread_self",
     "pthread_join",
     "pthread_setname_np",
+    /* A refusal leaves the thread as it was. */
+    "sched_get*",
+    "pthread_setaffinity_np",
+    "pthread_setschedparam",
 };
 
 bool is_left_alone(const char *name)

@@ -1,0 +1,55 @@
+#include "os/background.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+
+/* glibc ends the process when its count of threads falls to zero, so one that is left out of the
+ * count is a daemon thread. The count is exported for debuggers, and no call does this. Looking out
+ * for the other threads' end instead would need /proc and a timer, and would run the program's exit
+ * handlers on our thread. */
+static atomic_uint *thread_count;
+
+/* Later, the search would clear an error that the program has yet to fetch with dlerror. */
+__attribute__((constructor)) static void find_thread_count(void)
+{
+    thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
+    if (!thread_count)
+        dlerror();
+}
+
+/* A thread inherits its creator's cores, where a real-time thread that spins would starve it. The
+ * cores of process 1 are those that the host has not isolated. A cpuset binds it in any case. */
+static void free_from_cores(pthread_t thread)
+{
+    cpu_set_t own, common, either;
+    if (sched_getaffinity(0, sizeof(own), &own) != 0 ||
+        sched_getaffinity(1, sizeof(common), &common) != 0)
+        return;
+    CPU_OR(&either, &own, &common);
+    if (CPU_EQUAL(&either, &own))
+        memset(&common, 0xff, sizeof(common));
+    pthread_setaffinity_np(thread, sizeof(common), &common);
+}
+
+/* With every core taken, only a higher priority gets past a real-time thread. If the limits refuse
+ * that, the thread keeps what it has inherited. */
+static void outrank_creator(pthread_t thread)
+{
+    struct sched_param parameters;
+    int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+    if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &parameters) != 0)
+        return;
+    parameters.sched_priority++;
+    pthread_setschedparam(thread, policy, &parameters);
+}
+
+void background_adopt(pthread_t thread)
+{
+    if (thread_count)
+        atomic_fetch_sub(thread_count, 1);
+    free_from_cores(thread);
+    outrank_creator(thread);
+    pthread_detach(thread);
+}
