@@ -1,4 +1,4 @@
-/* Arming a CQ asks for an event for the next completion, not for those already in it. */
+/* Only some adapters raise an event for a completion that is in the CQ before it is armed. */
 #include <poll.h>
 
 #include "pair.h"

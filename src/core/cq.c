@@ -150,15 +150,44 @@ int cq_poll_entry(struct cq *cq, struct cqe *cqe)
     return count;
 }
 
-void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
+uint32_t cq_unannounced(const struct cq *cq, uint32_t unread)
 {
-    if (unlikely(cq->object.strict))
-        strict_arm(cq);
+    uint32_t fresh = (uint32_t)min_u64(unread, cq->total - cq->total_at_event);
+    if (cq->trigger == CQ_SOLICITED)
+        return cq->total - cq->total_at_solicited < fresh;
+    return cq->trigger == CQ_ANY ? fresh : 0;
+}
+
+void cq_notify(struct cq *cq)
+{
+    cq->trigger = CQ_DISARMED;
+    cq->total_at_event = cq->total;
+    if (cq->attr.notify)
+        cq->attr.notify(cq);
+}
+
+static void arm(struct cq *cq, enum cq_trigger trigger, uint32_t count, uint32_t unread)
+{
     /* A request for any completion outlives a later one for solicited ones (IBA 11.4.2.2). */
     if (trigger > cq->trigger)
         cq->trigger = trigger;
-    cq->threshold = max_u32(count, 1);
+    cq->threshold = count - min_u32(count, cq_unannounced(cq, unread));
+    if (cq->threshold == 0)
+        cq_notify(cq);
     hca_expect_sleep(object_hca(&cq->object));
+}
+
+void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
+{
+    count = max_u32(count, 1);
+    if (unlikely(cq->object.strict))
+        strict_arm(cq, count);
+    arm(cq, trigger, count, cq->object.strict ? 0 : cq->count);
+}
+
+void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread)
+{
+    arm(cq, trigger, 1, unread);
 }
 
 struct cqe *cq_reserve(struct cq *cq)
@@ -189,13 +218,12 @@ static COLD void overrun(struct cq *cq, const struct cqe *lost)
 
 static inline void announce(struct cq *cq, const struct cqe *cqe)
 {
-    bool wanted = cq->trigger == CQ_ANY || (cq->trigger == CQ_SOLICITED &&
-                                            (cqe->solicited || cqe->wc.status != IBV_WC_SUCCESS));
-    if (wanted && --cq->threshold == 0) {
-        cq->trigger = CQ_DISARMED;
-        if (cq->attr.notify)
-            cq->attr.notify(cq);
-    }
+    bool urgent = cqe->solicited || cqe->wc.status != IBV_WC_SUCCESS;
+    cq->total++;
+    if (urgent)
+        cq->total_at_solicited = cq->total;
+    if ((cq->trigger == CQ_ANY || (cq->trigger == CQ_SOLICITED && urgent)) && --cq->threshold == 0)
+        cq_notify(cq);
 }
 
 void cq_commit(struct cq *cq, struct cqe *cqe, bool solicited)
@@ -225,8 +253,15 @@ void cq_purge(struct cq *cq, uint32_t qp_number)
     uint32_t kept = 0;
     if (cq->held > 0)
         strict_release(&cq->object);
-    for (uint32_t i = 0; i < cq->count; i++)
-        if (entry_at(cq, i)->wc.qp_num != qp_number)
+    for (uint32_t i = 0; i < cq->count; i++) {
+        if (entry_at(cq, i)->wc.qp_num != qp_number) {
             *entry_at(cq, kept++) = *entry_at(cq, i);
+            continue;
+        }
+        /* The entries before this one come a place nearer to the end. */
+        uint64_t before = cq->total - (cq->count - i);
+        cq->total_at_event += cq->total_at_event <= before;
+        cq->total_at_solicited += cq->total_at_solicited <= before;
+    }
     cq->count = kept;
 }

@@ -41,6 +41,9 @@ struct cq {
     uint32_t held; /* The last of `count`, which --strict does not let the program see yet. */
     enum cq_trigger trigger;
     uint32_t threshold; /* Completions still needed to notify. */
+    /* How many completions the program could ever see: now, at the last notification, and after
+     * the last one that was solicited or failed. */
+    uint64_t total, total_at_event, total_at_solicited;
     bool overrun;
     struct timer overrun_timer;
 };
@@ -67,9 +70,19 @@ int cq_poll(struct cq *cq, int limit, struct ibv_wc *wcs);
 /* The same for one whole entry. */
 int cq_poll_entry(struct cq *cq, struct cqe *cqe);
 
-/* Asks for one notification, after `count` more completions (at least 1) that match `trigger`.
- * Entries already in place, cq->count of them, do not count. */
+/* Asks for one notification, after `count` completions (at least 1) that match `trigger`. As on
+ * mlx4 and mlx5, those that came after the last notification and are still in the CQ count too, so
+ * it may come at once. The specification does not promise that, and --strict withholds it. */
 void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count);
+
+/* The same for a CQ with a sink, whose ring has `unread` entries. */
+void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread);
+
+/* How many of the last `unread` entries match the CQ's trigger and have had no notification. */
+uint32_t cq_unannounced(const struct cq *cq, uint32_t unread);
+
+/* Gives the notification that the CQ is armed for. */
+void cq_notify(struct cq *cq);
 
 /* For the rest of the core: fill in the entry that cq_reserve returns, then commit it. */
 struct cqe *cq_reserve(struct cq *cq);

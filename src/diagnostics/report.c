@@ -26,8 +26,8 @@ static const char *const names[REPORT_KINDS] = {
     [FINDING_CQ_OVERRUN] = "cq-overrun",
     [FINDING_UNACKNOWLEDGED_EVENTS] = "unacknowledged-events",
     [FINDING_DESTROYED_OBJECT] = "destroyed-object",
+    [FINDING_ARMED_LATE] = "armed-late",
     [NOTE_OVERLAPPING_RECEIVES] = "overlapping-receives",
-    [NOTE_ARMED_LATE] = "armed-late",
     [NOTE_LEAK] = "leak",
 };
 

@@ -27,8 +27,8 @@ enum report_kind {
     FINDING_CQ_OVERRUN,
     FINDING_UNACKNOWLEDGED_EVENTS,
     FINDING_DESTROYED_OBJECT,
+    FINDING_ARMED_LATE,
     NOTE_OVERLAPPING_RECEIVES, /* From here on, they do not fail a run. */
-    NOTE_ARMED_LATE,
     NOTE_LEAK,
     REPORT_KINDS,
 };

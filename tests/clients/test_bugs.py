@@ -23,6 +23,7 @@ FOUND = {
     "never_signalled": ("never-signalled", "8 requests and can never drain", "post("),
     "cq_overrun": ("cq-overrun", "all 4 entries in use", "start_connected("),
     "unacknowledged_event": ("unacknowledged-events", "ibv_ack_cq_events", "ibv_destroy_cq("),
+    "arm_too_late": ("armed-late", "poll after ibv_req_notify_cq", "ibv_req_notify_cq("),
     "use_after_destroy": ("destroyed-object", "QP given to ibv_modify_qp", "ibv_modify_qp("),
 }
 NOTED = {
@@ -48,7 +49,7 @@ EXPOSED = {
     "inline_not_asked_for": "EINVAL: 16 inline bytes .* max_inline_data of 0",
     "opcode_of_failure": "not true: is_receive",
 }
-ALL = [*FOUND, *NOTED, *EXPLAINED, *EXPOSED, "arm_too_late"]
+ALL = [*FOUND, *NOTED, *EXPLAINED, *EXPOSED]
 
 
 @pytest.fixture
@@ -107,9 +108,10 @@ def test_only_strict_exposes(host, bugs, name):
     assert re.search(EXPOSED[name], process.stdout + process.stderr)
 
 
-def test_arming_too_late_loses_the_event(host, bugs):
-    process = host.start([bugs / "arm_too_late"], "--strict")
-    process.wait_for_output("softhca: note armed-late: .* poll after ibv_req_notify_cq")
+@pytest.mark.parametrize("options", ["", "--abi mlx4", "--abi pvrdma"])
+def test_arming_late_works_as_on_common_adapters(host, bugs, options):
+    process = host.run([bugs / "arm_too_late"], options)
+    assert process.stdout + process.stderr == ""
 
 
 def test_a_write_does_overtake_a_read(host, bugs):

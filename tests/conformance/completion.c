@@ -135,6 +135,45 @@ static void break_qp(struct side *side)
     move_to(side, IBV_QPS_ERR);
 }
 
+TEST(arming_notifies_once_of_a_completion_that_is_in_place, 0)
+{
+    break_qp(a);
+    for (int solicited_only = 0; solicited_only < 2; solicited_only++) {
+        flush_into(a, 0, 2);
+        assert_ok(ibv_req_notify_cq(a->recv_cq, solicited_only));
+        assert_true(is_readable(a->channel->fd));
+        expect_notification(a);
+    }
+    assert_ok(ibv_req_notify_cq(a->recv_cq, 0));
+    expect_silence(a);
+}
+
+TEST(arming_for_solicited_looks_at_what_is_in_place, IB)
+{
+    connect_pair(a, b, IBV_QPT_RC);
+    for (int i = 0; i < 2; i++) {
+        post_recv(a, .length = 8);
+        succeed(b, IBV_WR_SEND, .length = 8, .flags = i == 0 ? IBV_SEND_SOLICITED : 0);
+    }
+    expect_recv(a, IBV_WC_SUCCESS);
+    assert_ok(ibv_req_notify_cq(a->recv_cq, 1));
+    expect_silence(a);
+    assert_ok(ibv_req_notify_cq(a->recv_cq, 0));
+    expect_notification(a);
+}
+
+TEST(arming_finds_a_solicited_completion_behind_those_of_a_destroyed_qp, IB)
+{
+    for (int i = 0; i < 2; i++) {
+        connect_pair(a, b, IBV_QPT_RC);
+        post_recv(a, .length = 8);
+        succeed(b, IBV_WR_SEND, .length = 8, .flags = i == 0 ? IBV_SEND_SOLICITED : 0);
+    }
+    destroy_qp(a);
+    assert_ok(ibv_req_notify_cq(a->recv_cq, 1));
+    assert_true(is_readable(a->channel->fd));
+}
+
 TEST(unread_notification_goes_with_its_cq, 0)
 {
     break_qp(a);

@@ -94,18 +94,23 @@ TEST(an_overflow_is_an_event_and_a_status)
 
 TEST(arming_gives_one_callback_for_the_next_completion)
 {
-    flush(&a, 1);
     ok(iba_rearm_cq(a.cq, CQEventSelNextWC));
     same(callbacks(&a), 0);
     flush(&a, 2);
     same(callbacks(&a), 1);
     assert_ptr_equal(a.record.last_cq_context, &a.cq);
+    /* The second completion has had no callback yet. */
+    ok(iba_rearm_cq(a.cq, CQEventSelNextWC));
+    same(callbacks(&a), 2);
+    ok(iba_rearm_cq(a.cq, CQEventSelNextWC));
+    same(callbacks(&a), 2);
 }
 
 TEST(arms_for_a_number_of_completions)
 {
+    flush(&a, 1);
     ok(iba_rearm_n_cq(a.cq, 3));
-    flush(&a, 2);
+    flush(&a, 1);
     same(callbacks(&a), 0);
     flush(&a, 1);
     same(callbacks(&a), 1);

@@ -1,7 +1,10 @@
 /* Completions: late, at the worst moment, and with nothing in them that is not promised. */
-#include "core/strict/state.h"
+#include <unistd.h>
 
-/* How long a CQ may stay armed and unpolled over completions before that is noted. */
+#include "core/strict/state.h"
+#include "os/system.h"
+
+/* How long a CQ may stay armed and unpolled over completions before its event comes after all. */
 #define ARMED_PATIENCE SECOND
 
 /* ibv_poll_cq(3): of a failure, only wr_id, status, qp_num and vendor_err are valid. */
@@ -44,21 +47,36 @@ void completions_release(struct cq *cq)
         cq_reveal(cq);
 }
 
-static void note_armed_late(struct timer *timer, uint64_t now)
+static void watch_armed(struct cq *cq, uint64_t now)
 {
-    (void)now;
+    struct strict_object *state = cq->object.strict;
+    state->cq.unpolled = cq->count;
+    timer_start(&object_hca(&cq->object)->timers, &state->cq.watch, now + ARMED_PATIENCE);
+}
+
+static void wake_late_armer(struct timer *timer, uint64_t now)
+{
     const struct strict_object *state = container_of(timer, struct strict_object, cq.watch);
-    const struct cq *cq = (const struct cq *)state->object;
-    if (cq->trigger != CQ_ANY || cq->count == 0)
+    struct cq *cq = (struct cq *)state->object;
+    if (cq_unannounced(cq, cq_ready(cq)) < state->cq.awaited)
         return;
-    cause_set("a CQ was armed with completions in it, for which no event will come, and a second "
-              "later it still holds %u; poll after ibv_req_notify_cq, before waiting",
-              cq->count);
-    report(NOTE_ARMED_LATE, "armed", &state->cq.armed_at);
+    if (cq->count < state->cq.unpolled) {
+        watch_armed(cq, now);
+        return;
+    }
+    /* A thread that is busy, or stopped, may yet poll. */
+    char activity = system_thread_state(getpid(), state->cq.armed_by);
+    if (activity == 'S' || activity == 0) {
+        cause_set("the program has slept for a second on a CQ that held completions when it was "
+                  "armed, and not every adapter raises an event for those; poll after "
+                  "ibv_req_notify_cq, before waiting");
+        report(FINDING_ARMED_LATE, "armed", &state->cq.armed_at);
+    }
+    cq_notify(cq);
 }
 
 /* Whatever can complete does so now, when it raises no event. */
-void strict_arm(struct cq *cq)
+void strict_arm(struct cq *cq, uint32_t count)
 {
     struct hca *hca = object_hca(&cq->object);
     struct strict_object *state = cq->object.strict;
@@ -71,8 +89,10 @@ void strict_arm(struct cq *cq)
     if (cq->count == 0)
         return;
     state->cq.armed_at = site_here();
-    state->cq.watch.fire = note_armed_late;
-    timer_start(&hca->timers, &state->cq.watch, hca_now(hca) + ARMED_PATIENCE);
+    state->cq.armed_by = system_thread_id();
+    state->cq.awaited = count;
+    state->cq.watch.fire = wake_late_armer;
+    watch_armed(cq, hca_now(hca));
 }
 
 void strict_report_overrun(const struct cq *cq)

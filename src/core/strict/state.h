@@ -38,6 +38,9 @@ struct strict_object {
         struct {
             struct timer watch; /* Runs after it was armed with completions in it. */
             struct site armed_at;
+            int32_t armed_by;  /* The thread. */
+            uint32_t awaited;  /* The completions that it was armed for. */
+            uint32_t unpolled; /* The entries in it when the watch began. */
         } cq;
         struct witness *witnesses[2]; /* Of a region's first and last page. */
     };

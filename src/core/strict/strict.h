@@ -44,7 +44,8 @@ COLD void strict_post_receive(const struct receive_queue *queue, const struct ib
 /* Takes an entry that has just joined the CQ. Returns whether it is held back: cq_reveal follows.
  */
 COLD bool strict_commit(struct cq *cq, struct cqe *cqe);
-COLD void strict_arm(struct cq *cq);
+/* The CQ is about to be armed for `count` completions. */
+COLD void strict_arm(struct cq *cq, uint32_t count);
 /* The program is taking the successful completion of the request before `send_mark`. */
 COLD void strict_reap(struct qp *qp, uint32_t send_mark);
 /* For the current cause. */

@@ -212,7 +212,7 @@ static int take_and_arm(struct cq *cq, IB_CQ_EVENT_SELECT selection, IB_WORK_COM
     int result = take(cq, completion);
     if (result < 0 || cq_ready(cq) > 0)
         return result;
-    /* Arming serves the adapter, and may bring completions that no callback will announce. */
+    /* Arming serves the adapter, and may bring completions that no callback need announce. */
     arm(cq, selection, 1);
     if (result == FNOT_DONE && cq_ready(cq) > 0)
         result = take(cq, completion);

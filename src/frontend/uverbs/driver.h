@@ -26,7 +26,6 @@ struct uverbs_cq {
     struct uverbs_object object;
     struct work_ring ring;
     struct event_queue *channel; /* May be NULL. */
-    uint32_t notified;           /* The ring's position at the last notification. */
     uint32_t notifications_read;
     int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr); /* The provider's. */
 };
@@ -80,6 +79,8 @@ struct driver {
     int (*take_receive)(struct work_ring *ring, const struct srq *srq, struct receive_work *work);
     /* Writes a completion. False if the ring is full. */
     bool (*complete)(struct uverbs_cq *cq, const struct cqe *cqe);
+    /* The completions in the ring that the program has not taken. */
+    uint32_t (*unread)(struct uverbs_cq *cq);
 
     /* The rest are for an adapter whose rings a program may fill without the provider. */
     /* Clears the doorbells, and says whether any had been rung. */

@@ -147,7 +147,6 @@ void events_post_asynchronous(struct context *context, const struct event *event
 void events_post_completion(struct cq *cq)
 {
     struct uverbs_cq *owner = cq->object.owner;
-    owner->notified = owner->ring.position;
     if (owner->channel && !owner->object.file->detached)
         post(owner->channel, (struct letter){.subject = owner});
 }

@@ -147,9 +147,10 @@ static int wrap_req_notify_cq(struct ibv_cq *ibv_cq, int solicited_only)
     int result = provider.req_notify_cq(ibv_cq, solicited_only);
     struct uverbs_cq *cq = find(ibv_cq->context, OBJECT_CQ, ibv_cq->handle);
     if (cq && result == 0) {
-        if (cq->object.file->driver->skip_arm)
-            cq->object.file->driver->skip_arm(cq);
-        cq_arm(core_cq(cq), solicited_only ? CQ_SOLICITED : CQ_ANY, 1);
+        const struct driver *driver = cq->object.file->driver;
+        if (driver->skip_arm)
+            driver->skip_arm(cq);
+        cq_arm_sink(core_cq(cq), solicited_only ? CQ_SOLICITED : CQ_ANY, driver->unread(cq));
     }
     hca_unlock(hca);
     return result;

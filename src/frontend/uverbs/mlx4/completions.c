@@ -100,8 +100,6 @@ int mlx4_resize_cq(struct uverbs_cq *base, uint32_t *capacity, const struct driv
     append(&base->ring, &(struct mlx4_cqe){.owner_sr_opcode = MLX4_CQE_OPCODE_RESIZE});
     ring.position = base->ring.position;
     base->ring = ring;
-    base->notified++;
-    cq->solicited++;
     cq->resizing = true;
     cq->resized_from = consumed & POSITION_MASK;
     *capacity = ring.count - 1;
@@ -117,9 +115,12 @@ bool mlx4_complete(struct uverbs_cq *base, const struct cqe *cqe)
     mlx4_format_completion(&entry, cqe, mlx4_is_ethernet(base->object.file),
                            core_cq(base)->attr.timestamps);
     append(&base->ring, &entry);
-    if (cqe->solicited)
-        cq->solicited = base->ring.position;
     return true;
+}
+
+uint32_t mlx4_unread(struct uverbs_cq *cq)
+{
+    return entries_unread(mlx4_cq_of(cq));
 }
 
 /* The record says how far the program had read when it asked. An entry beyond that may have come
@@ -132,15 +133,8 @@ bool mlx4_take_arm(struct uverbs_cq *base)
     if (arm == cq->arm || !(arm & (MLX4_CQ_DB_REQ_NOT | MLX4_CQ_DB_REQ_NOT_SOL)))
         return false;
     cq->arm = arm;
-
-    bool any = arm & MLX4_CQ_DB_REQ_NOT;
-    uint32_t unannounced = min_u32(entries_since(ring, arm), ring->position - base->notified);
-    if (unannounced > (any ? 0 : ring->position - cq->solicited)) {
-        core_cq(base)->trigger = CQ_DISARMED;
-        events_post_completion(core_cq(base));
-    } else {
-        cq_arm(core_cq(base), any ? CQ_ANY : CQ_SOLICITED, 1);
-    }
+    cq_arm_sink(core_cq(base), arm & MLX4_CQ_DB_REQ_NOT ? CQ_ANY : CQ_SOLICITED,
+                entries_since(ring, arm));
     return true;
 }
 

@@ -217,6 +217,7 @@ const struct driver mlx4_driver = {
     .take_send = take_send,
     .take_receive = take_receive,
     .complete = mlx4_complete,
+    .unread = mlx4_unread,
     .take_doorbells = take_doorbells,
     .take_arm = mlx4_take_arm,
     .skip_arm = mlx4_skip_arm,

@@ -9,7 +9,6 @@
 struct mlx4_cq {
     struct uverbs_cq base;
     uint32_t arm;          /* The arm record when it was last acted on. */
-    uint32_t solicited;    /* The ring's position after the last solicited entry. */
     bool resizing;         /* The provider has yet to step over the entry that marks a resize, */
     uint32_t resized_from; /* and then had come this far. */
 };
@@ -35,5 +34,6 @@ static inline uint32_t mlx4_read_record(const _Atomic uint32_t *record)
 int mlx4_map_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 int mlx4_resize_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 bool mlx4_complete(struct uverbs_cq *cq, const struct cqe *cqe);
+uint32_t mlx4_unread(struct uverbs_cq *cq);
 bool mlx4_take_arm(struct uverbs_cq *cq);
 void mlx4_skip_arm(struct uverbs_cq *cq);

@@ -164,10 +164,15 @@ static void release_slots(const struct qp *qp, const struct cqe *cqe)
     }
 }
 
+static uint32_t unread(struct uverbs_cq *cq)
+{
+    return index_of(&cq->ring, cq->ring.position - index_load(&cq->ring, CONSUMED));
+}
+
 static bool complete(struct uverbs_cq *cq, const struct cqe *cqe)
 {
     struct work_ring *ring = &cq->ring;
-    if (index_of(ring, ring->position - index_load(ring, CONSUMED)) >= ring->count)
+    if (unread(cq) >= ring->count)
         return false;
     const struct qp *qp = qp_find(file_hca(cq->object.file), cqe->wc.qp_num);
     if (qp)
@@ -194,4 +199,5 @@ const struct driver pvrdma_driver = {
     .take_send = take_send,
     .take_receive = take_receive,
     .complete = complete,
+    .unread = unread,
 };
