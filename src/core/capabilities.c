@@ -77,10 +77,10 @@ static void report_ib_transport(const struct limits *limits, struct ibv_device_a
 {
     struct ibv_device_attr *attr = &extended->orig_attr;
     attr->device_cap_flags |= IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
-                              IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CHANGE_PHY_PORT |
-                              IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN |
-                              IBV_DEVICE_XRC;
-    attr->atomic_cap = IBV_ATOMIC_GLOB;
+                              IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_CURR_QP_STATE_MOD |
+                              IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+    /* Ours are atomic for the CPU too, but adapters report this, and UCX accepts nothing else. */
+    attr->atomic_cap = IBV_ATOMIC_HCA;
     attr->max_sge_rd = attr->max_sge;
     attr->max_ah = (int)limits->max_ah;
     attr->max_mcast_grp = MAX_MULTICAST_GROUPS;
@@ -132,6 +132,8 @@ void device_query(const struct device *device, struct ibv_device_attr_ex *extend
     report_limits(&settings->limits, &extended->orig_attr);
     if (settings->link != LINK_IWARP)
         report_ib_transport(&settings->limits, extended);
+    if (settings->link == LINK_IB)
+        extended->orig_attr.device_cap_flags |= IBV_DEVICE_AUTO_PATH_MIG;
     if (settings->link == LINK_ROCE)
         report_raw_packets(extended);
     extended->device_cap_flags_ex = extended->orig_attr.device_cap_flags;

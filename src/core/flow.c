@@ -83,6 +83,9 @@ static int add_specification(struct flow *flow, const uint8_t *bytes)
     return refuse(EOPNOTSUPP, "the device does not steer by specifications of type %#x", head.type);
 }
 
+/* Linux takes no more, for any device. */
+#define MAX_SPECIFICATIONS 10
+
 static int check_attr(const struct qp *qp, const struct ibv_flow_attr *attr)
 {
     if (qp->init.type != IBV_QPT_RAW_PACKET)
@@ -91,6 +94,9 @@ static int check_attr(const struct qp *qp, const struct ibv_flow_attr *attr)
     if (attr->flags & ~(uint32_t)IBV_FLOW_ATTR_FLAGS_DONT_TRAP || attr->comp_mask)
         return refuse(EOPNOTSUPP,
                       "of a flow's flags, only IBV_FLOW_ATTR_FLAGS_DONT_TRAP is supported");
+    if (attr->num_of_specs > MAX_SPECIFICATIONS)
+        return refuse(EINVAL, "a flow has at most %d specifications, not %u", MAX_SPECIFICATIONS,
+                      attr->num_of_specs);
     if (attr->type > IBV_FLOW_ATTR_SNIFFER)
         return refuse(EINVAL, "there is no flow type %u", attr->type);
     if (attr->type != IBV_FLOW_ATTR_NORMAL && attr->type != IBV_FLOW_ATTR_SNIFFER && attr->flags)

@@ -33,7 +33,7 @@ static int create_group(struct hca *hca, const union ibv_gid *gid, struct group 
     return 0;
 }
 
-/* The member's index, or the count. RoCE has no LIDs, and ignores them. */
+/* The member's index, or the count. */
 static uint32_t find_member(const struct group *group, const struct qp *qp)
 {
     uint32_t index = 0;
@@ -93,8 +93,8 @@ int multicast_detach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
     loop_poll_cheaply(&qp->hca->loop);
     struct group *group = multicast_find(qp->hca, gid);
     uint32_t index = group ? find_member(group, qp) : 0;
-    if (!group || index == group->count ||
-        (qp->hca->settings.link == LINK_IB && group->members[index].lid != lid))
+    /* Linux compares the LID even on RoCE, which has no other use for it. */
+    if (!group || index == group->count || group->members[index].lid != lid)
         return refuse(EINVAL, "QP %#x is not attached to %s with LID %#x", qp->number,
                       gid_text(gid).text, lid);
     remove_member(group, index);

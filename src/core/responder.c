@@ -70,14 +70,19 @@ static void complete_message(struct qp *qp, const struct fragment *last, uint32_
     cq_commit(receive_cq(qp), cqe, last->flags & FRAGMENT_SOLICITED);
 }
 
-static bool claim_receive(struct qp *qp)
+static inline bool take_receive(struct qp *qp)
 {
     struct inbound *inbound = &qp->inbound;
-    if (inbound->has_receive)
-        return true;
-    inbound->has_receive = inbound->srq ? srq_take(inbound->srq, &inbound->receive)
-                                        : receive_queue_take(&qp->rq, &inbound->receive);
-    if (likely(inbound->has_receive))
+    if (!inbound->has_receive)
+        inbound->has_receive = inbound->srq ? srq_take(inbound->srq, &inbound->receive)
+                                            : receive_queue_take(&qp->rq, &inbound->receive);
+    return inbound->has_receive;
+}
+
+static bool claim_receive(struct qp *qp)
+{
+    const struct inbound *inbound = &qp->inbound;
+    if (likely(take_receive(qp)))
         return true;
     port_tally(qp->port, COUNTER_OUT_OF_BUFFER, 1);
     if (inbound->srq)
@@ -167,6 +172,18 @@ static enum verdict check_write_length(struct qp *qp, const struct fragment *fra
     return reject(qp, VERDICT_INVALID, FLAW_LENGTH, IBV_WC_SUCCESS);
 }
 
+/* A reliable WRITE with immediate data that is denied access fails its receive, if the packet at
+ * fault is the one with that data. A fragment may stand for several packets, and then the first is.
+ */
+static COLD enum verdict refuse_write(struct qp *qp, const struct fragment *fragment,
+                                      enum verdict verdict)
+{
+    if (verdict == VERDICT_ACCESS && fragment->flags & FRAGMENT_IMMEDIATE && qp_is_reliable(qp) &&
+        fragment->payload.length <= qp->mtu && take_receive(qp))
+        qp->inbound.status = IBV_WC_LOC_ACCESS_ERR;
+    return verdict;
+}
+
 static enum verdict take_write(struct qp *qp, const struct fragment *fragment, uint32_t offset)
 {
     struct inbound *inbound = &qp->inbound;
@@ -187,14 +204,15 @@ static enum verdict take_write(struct qp *qp, const struct fragment *fragment, u
     if (!verdict)
         verdict = reach(qp, inbound->srq, rest, &buffer);
     if (unlikely(verdict))
-        return verdict;
+        return refuse_write(qp, fragment, verdict);
     if (fragment->flags & FRAGMENT_IMMEDIATE && !claim_receive(qp))
         return VERDICT_NOT_READY;
     if (!(fragment->flags & FRAGMENT_LAST))
         buffer_slice(&buffer, &buffer, 0, fragment->payload.length);
     enum placement placement = payload_place(&fragment->payload, &buffer);
     if (unlikely(placement == PLACEMENT_FAULT))
-        return reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS);
+        return refuse_write(qp, fragment,
+                            reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS));
     if (unlikely(placement == PLACEMENT_WITHDRAWN))
         return VERDICT_WITHDRAWN;
     if (fragment->flags & FRAGMENT_IMMEDIATE)
@@ -344,24 +362,36 @@ static enum ibv_event_type event_for(enum verdict verdict, enum flaw flaw)
     return IBV_EVENT_QP_REQ_ERR;
 }
 
+static void blame_receive(struct qp *qp)
+{
+    port_tally(qp->port, COUNTER_RESPONDER_ERRORS, 1);
+    explain_completion(qp, "receive", qp->inbound.receive.wr_id, qp->inbound.status);
+    fail_receive(qp, qp->inbound.status);
+}
+
 void responder_fail(struct qp *qp, enum verdict verdict)
 {
     const struct inbound *inbound = &qp->inbound;
-    port_tally(qp->port, COUNTER_RESPONDER_ERRORS, 1);
     if (!inbound->has_receive || inbound->status == IBV_WC_SUCCESS) {
+        port_tally(qp->port, COUNTER_RESPONDER_ERRORS, 1);
         qp_fail(qp, event_for(verdict, inbound->flaw));
         return;
     }
-    explain_completion(qp, "receive", inbound->receive.wr_id, inbound->status);
-    fail_receive(qp, inbound->status);
+    blame_receive(qp);
     qp_enter(qp, IBV_QPS_ERR, 0);
 }
 
 void responder_abandon(struct qp *qp)
 {
     qp->inbound.active = false;
-    if (qp->inbound.has_receive && qp->inbound.status != IBV_WC_SUCCESS)
+    if (!qp->inbound.has_receive || qp->inbound.status == IBV_WC_SUCCESS)
+        return;
+    /* Anyone can send a message that is too long, so that does not stop the QP (IBA 9.9.3). */
+    if (qp->inbound.status == IBV_WC_LOC_LEN_ERR)
+        blame_receive(qp);
+    else
         responder_fail(qp, VERDICT_OPERATION);
+    qp->inbound.status = IBV_WC_SUCCESS;
 }
 
 void responder_take_datagram(struct qp *qp, const struct fragment *fragment,

@@ -29,7 +29,8 @@ const struct key *responder_rights(const struct qp *qp, uint32_t rkey, uint32_t 
 /* Reports the verdict with the current cause, by a completion or an event, and enters ERR. */
 COLD void responder_fail(struct qp *qp, enum verdict verdict);
 
-/* Drops the message that is arriving. If its receive was at fault, this is responder_fail. */
+/* Drops the message that is arriving. If its receive was too short, that one fails. After any
+ * other fault of the receive, this is responder_fail. */
 void responder_abandon(struct qp *qp);
 
 /* What a completion says of a datagram or frame, beyond its payload. */

@@ -42,6 +42,20 @@ def test_ucx_perftest(host, transports, test):
     assert_quiet(server, client)
 
 
+@pytest.mark.parametrize("test", ["fadd", "cswap"])
+def test_ucx_uses_the_devices_atomics(host, test):
+    """These tests are of UCX's transport layer, which cannot emulate an atomic with messages."""
+    command = f"ucx_perftest -n 20 -w 2 -t {test} -s 8 -x rc_verbs -d softhca0:1 -D short"
+    _, client = run_pair(host, host, command, options=PROVEN)
+    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
+
+
+def test_ucx_sleeps_on_events(host):
+    command = "ucx_perftest -n 200 -w 10 -t tag_lat -I -E sleep"
+    _, client = run_pair(host, host, command, options=PROVEN, env={"UCX_TLS": "rc_verbs,ud_verbs"})
+    assert re.search(r"^Final: +200 ", client.stdout, re.MULTILINE)
+
+
 def test_a_fallback_on_shared_memory_does_not_pass(host):
     process = host.start("ucx_perftest -l -n 20 -w 2 -t tag_lat", PROVEN, env={"UCX_TLS": "sm"})
     assert process.wait(None).status != 0

@@ -1,6 +1,9 @@
 /* UD queue pairs and address handles. */
 #include "harness/harness.h"
 
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
 #include <netinet/in.h>
 #include <netinet/ip.h>
 
@@ -43,6 +46,37 @@ TEST(ud_receive_must_leave_room_for_the_header, BOTH | IB)
     post_recv(b, .length = GRH_SIZE + 7);
     succeed(a, IBV_WR_SEND, .length = 8);
     expect_recv(b, IBV_WC_LOC_LEN_ERR);
+}
+
+TEST(unreliable_message_that_is_too_long_fails_only_its_receive, BOTH | IB)
+{
+    const enum ibv_qp_type types[] = {IBV_QPT_UD, IBV_QPT_UC};
+
+    for (size_t i = 0; i < COUNT(types); i++) {
+        connect_pair(a, b, types[i]);
+        post_recv(b, .id = 1, .length = GRH_SIZE + 8);
+        post_recv(b, .id = 2, .length = GRH_SIZE + 8);
+        succeed(a, IBV_WR_SEND, .length = types[i] == IBV_QPT_UD ? 200 : 10000);
+        succeed(a, IBV_WR_SEND, .length = 8);
+        assert_int_equal(expect_recv(b, IBV_WC_LOC_LEN_ERR).wr_id, 1);
+        assert_int_equal(expect_recv(b, IBV_WC_SUCCESS).wr_id, 2);
+        expect_state(b, IBV_QPS_RTS);
+        expect_no_event(b);
+    }
+}
+
+TEST(controlled_qkey_needs_privilege, IB)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    create_qp(a, IBV_QPT_UD);
+    a->attr.qkey = 0x80000001;
+    advance_to(a, IBV_QPS_INIT);
+    assert_ok(syscall(SYS_capset, &header, none));
+    assert_int_equal(modify(a, IBV_QP_QKEY), EPERM);
+    a->attr.qkey = 0x7fffffff;
+    assert_ok(modify(a, IBV_QP_QKEY));
 }
 
 TEST(ud_header_and_payload_may_go_to_separate_buffers, BOTH | IB)

@@ -164,6 +164,22 @@ TEST(attaching_needs_a_ud_qp_and_a_multicast_address, IB)
     assert_int_equal(ibv_detach_mcast(a->qp, &group.gid, group.lid), EINVAL);
     if (variant_has(LIDS))
         assert_int_equal(ibv_attach_mcast(a->qp, &group.gid, a->port.lid), EINVAL);
+    assert_ok(ibv_attach_mcast(a->qp, &group.gid, group.lid));
+    assert_int_equal(ibv_detach_mcast(a->qp, &group.gid, group.lid + 1), EINVAL);
+}
+
+TEST(connected_qp_takes_no_creation_flags, 0)
+{
+    struct ibv_qp_init_attr_ex init = {
+        .send_cq = a->send_cq,
+        .recv_cq = a->recv_cq,
+        .qp_type = IBV_QPT_RC,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+        .pd = a->pd,
+        .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB,
+    };
+
+    assert_refused(ibv_create_qp_ex(a->context, &init), EINVAL);
 }
 
 TEST(attached_qp_cannot_be_destroyed, IB)

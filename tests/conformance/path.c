@@ -126,7 +126,7 @@ static void expect_migrated(struct side *side, uint8_t service_level)
     assert_int_equal(attr.timeout, 17);
 }
 
-TEST(migration_moves_both_ends_and_can_be_repeated, BOTH | IB)
+TEST(migration_moves_both_ends_and_can_be_repeated, BOTH | LIDS)
 {
     assert_true(a->device.device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG);
     connect_pair(a, b, IBV_QPT_RC);
@@ -140,6 +140,16 @@ TEST(migration_moves_both_ends_and_can_be_repeated, BOTH | IB)
         expect_migrated(b, service_level);
         expect_delivery(b, a);
     }
+}
+
+TEST(roce_has_no_alternate_path, ROCE)
+{
+    assert_false(a->device.device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG);
+    connect_pair(a, b, IBV_QPT_RC);
+    a->attr.alt_ah_attr = a->attr.ah_attr;
+    a->attr.alt_port_num = 1;
+    assert_int_equal(modify(a, IBV_QP_ALT_PATH), EINVAL);
+    expect_explanation("--link ib");
 }
 
 TEST(dead_primary_path_migrates_instead_of_failing, BOTH | LIDS)

@@ -274,3 +274,24 @@ TEST(uc_short_receive_buffer_fails_only_the_receive, BOTH | IB)
     expect_recv(b, IBV_WC_LOC_LEN_ERR);
     expect_state(a, IBV_QPS_RTS);
 }
+
+TEST(refused_write_with_immediate_fails_its_receive_if_it_is_one_packet, BOTH | IB)
+{
+    struct region closed = register_region(b, 0, b->size, IBV_ACCESS_LOCAL_WRITE);
+
+    for (uint32_t extra = 0; extra < 2; extra++) {
+        connect_pair(a, b, IBV_QPT_RC);
+        post_recv(b, .id = 1, .length = 8);
+        post_recv(b, .id = 2, .length = 8);
+        perform(a, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE_WITH_IMM, .length = a->mtu + extra,
+                .rkey = closed.rkey);
+        expect_recv(b, extra ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_ACCESS_ERR);
+        assert_int_equal(expect_recv(b, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
+        if (extra)
+            expect_event(b, IBV_EVENT_QP_ACCESS_ERR);
+        expect_no_event(b);
+    }
+    connect_pair(a, b, IBV_QPT_RC);
+    perform(a, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8, .rkey = closed.rkey);
+    expect_event(b, IBV_EVENT_QP_ACCESS_ERR);
+}

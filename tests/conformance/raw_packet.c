@@ -249,6 +249,10 @@ TEST(malformed_rule_is_refused_and_a_rule_holds_its_qp, ROCE)
     rule.attr.port = 9;
     assert_refused(ibv_create_flow(a->qp, &rule.attr), EINVAL);
     rule.attr.port = 1;
+    rule.attr.num_of_specs = 11;
+    assert_refused(ibv_create_flow(a->qp, &rule.attr), EINVAL);
+    expect_explanation("at most 10");
+    rule.attr.num_of_specs = 1;
     rule.specs[0] = 0x7f; /* The type. */
     assert_null(ibv_create_flow(a->qp, &rule.attr));
     struct ibv_flow *flow = steer(a, rule_for(1, 0));
@@ -256,6 +260,28 @@ TEST(malformed_rule_is_refused_and_a_rule_holds_its_qp, ROCE)
     assert_int_equal(ibv_destroy_qp(a->qp), EBUSY);
     assert_ok(ibv_destroy_flow(flow));
     destroy_qp(a);
+}
+
+TEST(hashing_qp_has_no_receive_queue_and_a_wq_change_needs_a_mask, ROCE)
+{
+    struct ibv_wq *wq = ibv_create_wq(
+        a->context,
+        &(struct ibv_wq_init_attr){.max_wr = 1, .max_sge = 1, .pd = a->pd, .cq = a->recv_cq});
+
+    assert_non_null(wq);
+    assert_int_equal(ibv_modify_wq(wq, &(struct ibv_wq_attr){0}), EINVAL);
+    struct ibv_qp_init_attr_ex init = {
+        .qp_type = IBV_QPT_RAW_PACKET,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH,
+        .pd = a->pd,
+        .rwq_ind_tbl = ibv_create_rwq_ind_table(
+            a->context, &(struct ibv_rwq_ind_table_init_attr){.ind_tbl = &wq}),
+        .rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, 40, a->memory, IBV_RX_HASH_SRC_IPV4},
+    };
+
+    assert_non_null(ibv_create_qp_ex(a->context, &init));
+    init.cap.max_recv_wr = 1;
+    assert_refused(ibv_create_qp_ex(a->context, &init), EINVAL);
 }
 
 TEST(infiniband_port_has_no_raw_packet_qps, LIDS)

@@ -62,6 +62,8 @@ static void check_attributes(struct side *side, enum ibv_qp_state from, enum ibv
 {
     int required = to == from + 1 ? required_mask(side->init.qp_type, to) : IBV_QP_STATE;
 
+    if (!variant_has(LIDS))
+        optional &= ~IBV_QP_ALT_PATH;
     check(side, from, to, required, true);
     check(side, from, to, required | optional, true);
     for (int bit = IBV_QP_CUR_STATE; bit <= IBV_QP_DEST_QPN; bit <<= 1) {

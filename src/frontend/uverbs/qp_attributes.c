@@ -1,4 +1,5 @@
 /* Commands that modify and query a queue pair. */
+#include "core/uverbs_rules.h"
 #include "frontend/uverbs/command.h"
 #include "frontend/uverbs/rings.h"
 
@@ -51,7 +52,9 @@ int command_modify_qp(struct call *call)
 
     /* What the program put in the ring before this call is posted before it, too. */
     rings_take_sends(qp);
-    int error = qp_modify(core_qp(qp), &attr, (int)request->attr_mask);
+    int error = uverbs_check_modify_qp(core_qp(qp), &attr, (int)request->attr_mask);
+    if (!error)
+        error = qp_modify(core_qp(qp), &attr, (int)request->attr_mask);
     if (!error)
         rings_follow_state(qp);
     return error;

@@ -1,6 +1,7 @@
 /* Queue pairs: their life and attributes. */
 #include <stdlib.h>
 
+#include "core/uverbs_rules.h"
 #include "frontend/verbs/batch.h"
 #include "frontend/verbs/events.h"
 #include "frontend/verbs/scaling.h"
@@ -72,6 +73,8 @@ static struct ibv_qp *create(const char *function, struct ibv_context *context,
     take_objects(&qp->public, attr);
     struct qp_init init = translate(&qp->public, attr);
     int error = mask_check("comp_mask", attr->comp_mask, KNOWN_INIT_ATTR);
+    if (!error && init.flags && init.type != IBV_QPT_UD && init.type != IBV_QPT_RAW_PACKET)
+        error = refuse(EINVAL, "only UD and raw packet QPs take create_flags");
     if (!error && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
         error = batch_create(qp);
 
@@ -151,7 +154,9 @@ int verbs_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
     struct qp *core = USER(qp, qp)->core;
     hca_lock(core->hca);
     opening_of(qp->context)->probing = false;
-    int error = qp_modify(core, attr, mask);
+    int error = uverbs_check_modify_qp(core, attr, mask);
+    if (!error)
+        error = qp_modify(core, attr, mask);
     if (!error && (mask & IBV_QP_STATE))
         qp->state = attr->qp_state;
     if (!error && (mask & IBV_QP_CAP))

@@ -78,6 +78,8 @@ static int change_state(struct qp *qp, const struct ibv_wq_attr *attr)
 {
     static const enum ibv_qp_state states[] = {
         [IBV_WQS_RESET] = IBV_QPS_RESET, [IBV_WQS_RDY] = IBV_QPS_RTR, [IBV_WQS_ERR] = IBV_QPS_ERR};
+    if (!attr->attr_mask)
+        return refuse(EINVAL, "attr_mask names nothing to change");
     if ((attr->attr_mask & IBV_WQ_ATTR_CURR_STATE) &&
         (attr->curr_wq_state >= ARRAY_SIZE(states) || states[attr->curr_wq_state] != qp->state))
         return refuse(EINVAL, "WQ %#x is not in curr_wq_state %d", qp->number, attr->curr_wq_state);
@@ -168,6 +170,8 @@ int scaling_join(struct user_qp *qp, const struct ibv_qp_init_attr_ex *attr, str
         return refuse(EINVAL, "hashing needs both an indirection table and rx_hash_conf");
     if (init->type != IBV_QPT_RAW_PACKET)
         return refuse(EOPNOTSUPP, "only a raw packet QP can hash what it receives");
+    if (attr->cap.max_recv_wr || attr->cap.max_recv_sge || attr->srq)
+        return refuse(EINVAL, "a QP that hashes over WQs has no receive queue or SRQ of its own");
     struct user_table *table = USER(table, attr->rwq_ind_tbl);
     int error = rss_init(&qp->rss, &attr->rx_hash_conf, table->queues, table->size);
     if (error)

@@ -80,6 +80,8 @@ static void complete_receive(const struct message *message, const struct work *r
     };
 
     model_complete_receive(message->to, wc, work->flags & IBV_SEND_SOLICITED);
+    if (status == IBV_WC_LOC_LEN_ERR && qp_of(message->to)->type != IBV_QPT_RC)
+        return;
     if (status != IBV_WC_SUCCESS)
         model_enter_error(message->to);
 }
