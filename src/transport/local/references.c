@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "base/digest.h"
 #include "transport/local/state.h"
@@ -11,8 +12,8 @@
 /* From this size on, a second core pays for the talk. */
 #define SHORTEST_SHARED (128U * 1024)
 
-/* The payload that is being handled, under the adapter's lock. */
-static struct {
+/* The payload that this thread is handling. */
+static THREAD_LOCAL struct {
     struct inbound_ring *inbound;
     uint32_t room;
 } current;
@@ -151,25 +152,38 @@ static enum placement give_up(struct inbound_ring *inbound, int error)
     return PLACEMENT_WITHDRAWN;
 }
 
+static enum placement pull_piece(struct inbound_ring *inbound, const struct buffer *destination,
+                                 const struct buffer *source, uint32_t offset, uint8_t *bounce)
+{
+    uint32_t length = min_u32(source->length - offset, BOUNCE_SIZE);
+    struct buffer here, part;
+    buffer_from_memory(&here, bounce, length);
+    buffer_slice(&part, source, offset, length);
+    int error = copy_from(inbound, &here, &part);
+    if (error)
+        return give_up(inbound, error);
+    buffer_slice(&part, destination, offset, length);
+    if ((buffer_is_direct(&part) && !buffer_is_mapped(&part)) || !buffer_write(&part, bounce))
+        return PLACEMENT_FAULT;
+    return PLACEMENT_DONE;
+}
+
 /* For a destination that is not plain memory, and to find out which side of a copy faulted. */
 static enum placement pull_by_way_of_bounce(struct inbound_ring *inbound,
                                             const struct buffer *destination,
                                             const struct buffer *source)
 {
-    static uint8_t bounce[BOUNCE_SIZE];
-    for (uint32_t offset = 0; offset < source->length; offset += BOUNCE_SIZE) {
-        uint32_t length = min_u32(source->length - offset, BOUNCE_SIZE);
-        struct buffer here, part;
-        buffer_from_memory(&here, bounce, length);
-        buffer_slice(&part, source, offset, length);
-        int error = copy_from(inbound, &here, &part);
-        if (error)
-            return give_up(inbound, error);
-        buffer_slice(&part, destination, offset, length);
-        if ((buffer_is_direct(&part) && !buffer_is_mapped(&part)) || !buffer_write(&part, bounce))
-            return PLACEMENT_FAULT;
+    uint8_t *bounce = malloc(BOUNCE_SIZE);
+    if (!bounce) {
+        cause_set("pid %d has no memory to copy a large message", getpid());
+        return PLACEMENT_WITHDRAWN;
     }
-    return PLACEMENT_DONE;
+    enum placement placement = PLACEMENT_DONE;
+    for (uint32_t offset = 0; offset < source->length && placement == PLACEMENT_DONE;
+         offset += BOUNCE_SIZE)
+        placement = pull_piece(inbound, destination, source, offset, bounce);
+    free(bounce);
+    return placement;
 }
 
 static bool is_withdrawn(const struct payload *payload)
