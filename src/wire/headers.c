@@ -23,7 +23,9 @@ enum {
     BTH_PAD_SHIFT = 4,
     BTH_VERSION = 0x0f,
     BTH_ACK_REQUEST = 0x80,
+    BTH_BACKWARD_CONGESTION = 0x40,
     OPCODE_SERVICE = 0xe0,
+    OPCODE_NOTIFICATION = 0x81,
 };
 
 enum {
@@ -259,5 +261,22 @@ bool headers_decode(struct packet *packet, const uint8_t *bytes, size_t length)
         bytes += extension_sizes[__builtin_ctz(parts)];
     }
     packet->fragment.payload.data = bytes;
+    return true;
+}
+
+void headers_encode_notification(uint8_t out[NOTIFICATION_SIZE], const struct packet *packet)
+{
+    memset(out, 0, NOTIFICATION_SIZE);
+    out[0] = OPCODE_NOTIFICATION;
+    put_be16(out + 2, packet->pkey);
+    put_be32(out + 4, packet->destination_qp & QPN_MASK);
+    out[4] = BTH_BACKWARD_CONGESTION;
+}
+
+bool headers_decode_notification(uint32_t *qp_number, const uint8_t *bytes, size_t length)
+{
+    if (length != NOTIFICATION_SIZE || bytes[0] != OPCODE_NOTIFICATION)
+        return false;
+    *qp_number = get_be32(bytes + 4) & QPN_MASK;
     return true;
 }

@@ -5,11 +5,12 @@
 #include "wire/icrc.h"
 #include "wire/packet.h"
 
-#define BTH_SIZE         12
-#define HEADERS_MAX      44 /* An XRC atomic. */
-#define PAYLOAD_MAX      4096
-#define PACKET_MAX       (HEADERS_MAX + PAYLOAD_MAX + ICRC_SIZE)
-#define OPCODE_CONGESTED 0x81 /* RoCE's congestion notification, which is not decoded. */
+#define BTH_SIZE    12
+#define HEADERS_MAX 44 /* An XRC atomic. */
+#define PAYLOAD_MAX 4096
+#define PACKET_MAX  (HEADERS_MAX + PAYLOAD_MAX + ICRC_SIZE)
+/* RoCE v2's congestion notification packet (CNP, IBA annex A17.9.3) has 16 reserved bytes. */
+#define NOTIFICATION_SIZE (BTH_SIZE + 16 + ICRC_SIZE)
 
 /* The bytes from the BTH to the ICRC, both included. 0 if no opcode stands for the packet. */
 uint32_t headers_packet_size(const struct packet *packet);
@@ -21,3 +22,9 @@ uint8_t *headers_encode(uint8_t *out, const struct packet *packet);
 /* Decodes the bytes from the BTH to the ICRC, without checking that. The payload stays where it is,
  * and `path` is NULL. Returns false, with a cause, if they are malformed. */
 bool headers_decode(struct packet *packet, const uint8_t *bytes, size_t length);
+
+/* Writes a congestion notification, all but its ICRC, to the packet's QP and with its P_Key. */
+void headers_encode_notification(uint8_t out[NOTIFICATION_SIZE], const struct packet *packet);
+
+/* Whether the bytes are a congestion notification, which headers_decode does not take. */
+bool headers_decode_notification(uint32_t *qp_number, const uint8_t *bytes, size_t length);

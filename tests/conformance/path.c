@@ -42,11 +42,13 @@ TEST(other_partitions_and_two_limited_members_are_dropped_and_counted, BOTH | IB
 
         connect_in(a, b, IBV_QPT_RC, pairs[i][0], pairs[i][1]);
         perform(a, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_READ, .length = 8);
-        wait_until(query_port(b).bad_pkey_cntr == before + 1);
+        /* On a wire, the probes for a lost request are counted as well. */
+        wait_until(query_port(b).bad_pkey_cntr > before);
         connect_in(a, b, IBV_QPT_UD, pairs[i][0], pairs[i][1]);
+        before = query_port(b).bad_pkey_cntr;
         post_recv(b, .length = KIB);
         succeed(a, IBV_WR_SEND, .length = 8);
-        wait_until(query_port(b).bad_pkey_cntr == before + 2);
+        wait_until(query_port(b).bad_pkey_cntr == before + 1);
     }
     expect_no_completion(b);
     expect_zeros(a, 0, 8);

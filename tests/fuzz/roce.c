@@ -2,7 +2,7 @@
  *
  * Targets: src/wire/headers.c src/wire/icrc.c src/transport/roce/receive.c src/core/responder.c
  * Targets: src/protocol/ib/admission.c src/protocol/ib/responder.c src/protocol/ib/datagrams.c
- * Targets: src/protocol/ib/re*.c src/protocol/ib/budget.c
+ * Targets: src/protocol/ib/re*.c src/protocol/ib/congestion.c
  * Wraps: buffer_read system_now system_random inbox_read local_forward
  * Short pass: 5000 runs */
 #include <stdlib.h>
@@ -37,7 +37,7 @@ enum datagram_flag {
 
 enum option {
     OPTION_NARROW = 1 << 0,
-    OPTION_BUDGET = 1 << 1,
+    OPTION_CONGESTION = 1 << 1,
 };
 
 struct queue {
@@ -123,8 +123,8 @@ static void open_link(uint8_t program_options, uint8_t options)
     fuzz_require(crc_load() == 0 && roce_create(&SUBJECT_STATION->ib, NULL, NULL, &roce) == 0);
     fuzz_require(reader_open(&roce->own, roce, fd_keep(eventfd(0, 0))) == 0);
     roce->link.ops = PEER_STATION->link.ops = &ops;
-    if (!(options & OPTION_BUDGET))
-        roce->link.budget = NULL;
+    if (!(options & OPTION_CONGESTION))
+        roce->link.congestion = NULL;
     SUBJECT_STATION->ib.find_route = PEER_STATION->ib.find_route = find_route;
     window = options & OPTION_NARROW ? 4 : 64;
     room = UINT32_MAX;
@@ -177,7 +177,7 @@ static void take_datagram(struct bytes step)
     fuzz_require(bytes);
     memcpy(bytes, step.data, length);
     arrival = (struct datagram){path_between(PEER_STATION, SUBJECT_STATION, flags), bytes, length,
-                                stride ? min_u32(stride, length) : length};
+                                stride ? min_u32(stride, length) : length, 0};
     struct inet_path sent = arrival.path;
     sent.identification = flags & IDENTIFIED ? (uint16_t)(length * 257) : 0;
     for (uint32_t offset = 0; offset < length; offset += arrival.stride, sent.identification++) {
@@ -268,7 +268,7 @@ static void seed_congestion(uint8_t options, uint8_t link_room)
 /* The first packet each way is lost, or comes twice. */
 static void seed_mishap(enum ibv_wr_opcode opcode, bool lost)
 {
-    trial_begin(&medium, 0, 0);
+    trial_begin(&medium, 0, OPTION_CONGESTION);
     for (int i = 0; i < 4; i++)
         trial_send(i % 2 ? &peer : &subject, QP_RC, opcode, 8, AREA_OPEN, 0);
     struct queue *queues[] = {&to_subject, &to_peer};
@@ -290,6 +290,6 @@ void fuzz_seed(void)
     }
     stations_seed(&medium, STEP_WAIT);
     seed_congestion(OPTION_NARROW, 0);
-    seed_congestion(OPTION_NARROW | OPTION_BUDGET, 0);
-    seed_congestion(OPTION_BUDGET, 3);
+    seed_congestion(OPTION_NARROW | OPTION_CONGESTION, 0);
+    seed_congestion(OPTION_CONGESTION, 3);
 }

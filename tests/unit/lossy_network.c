@@ -80,6 +80,7 @@ static void add_pair(struct end pair[2], enum ibv_qp_type type)
     struct ibv_qp_attr attr = {.path_mtu = IBV_MTU_256 + below(3),
                                .sq_psn = PSN_MASK - below(100),
                                .timeout = 14,
+                               .retry_cnt = 7,
                                .min_rnr_timer = 1,
                                .max_rd_atomic = (uint8_t)(1 << below(5))};
     network_connect(init, attr, qps);
@@ -242,7 +243,8 @@ static void run_seeds(struct weather weather)
     weather.delay = 20 * MICROSECOND;
     for (uint64_t seed = 1; seed <= (wanted ? strtoull(wanted, NULL, 10) : 20); seed++) {
         weather.window = 4U << seed % 5;
-        weather.shared_window = seed % 2;
+        weather.plain[0] = seed % 4 == 0;
+        weather.plain[1] = seed % 2 == 0;
         run_reliably(&weather, seed, 1 + (uint32_t)seed % 3, 200);
     }
 }
@@ -275,13 +277,13 @@ static void rc_survives_all_at_once(void **state)
 
 /* A packet in flight is a request in one station's window, an answer to one in the other's, or a
  * leftover from before an RNR NAK. */
-static void qps_share_the_window_of_their_link(void **state)
+static void qps_share_the_window_of_their_path(void **state)
 {
     (void)state;
-    struct weather weather = {.delay = 20 * MICROSECOND, .window = 8, .shared_window = true};
+    struct weather weather = {.delay = 20 * MICROSECOND, .window = 8};
     run_reliably(&weather, 1, MAX_PAIRS, 100);
     assert_in_range(network.stations[0].most_in_flight, 8, 3 * 8);
-    weather.shared_window = false;
+    weather.plain[0] = weather.plain[1] = true;
     run_reliably(&weather, 1, MAX_PAIRS, 100);
     assert_true(network.stations[0].most_in_flight > 6 * 8);
 }
@@ -322,7 +324,7 @@ int main(void)
         cmocka_unit_test(rc_restores_the_order),
         cmocka_unit_test(rc_survives_all_at_once),
         cmocka_unit_test(rc_survives_late_duplicates_on_a_full_link),
-        cmocka_unit_test(qps_share_the_window_of_their_link),
+        cmocka_unit_test(qps_share_the_window_of_their_path),
         cmocka_unit_test(uc_delivers_a_message_whole_or_not_at_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,19 +19,12 @@ static uint64_t rnr_delay(uint32_t code)
     return delays[code] * 10 * MICROSECOND;
 }
 
-static bool is_awaiting(const struct connection *connection)
-{
-    enum ibv_qp_state state = connection->qp->state;
-    return connection->unacknowledged != connection->highest &&
-           (state == IBV_QPS_RTS || state == IBV_QPS_SQD);
-}
-
 /* The timer is not moved at each acknowledgement: it looks for progress when it fires. So a timeout
  * takes one to two periods, where IBA 9.7.6.1.3 allows one to four, and traffic reads no clock. */
 void completer_await(struct connection *connection)
 {
     struct qp *qp = connection->qp;
-    if (!is_awaiting(connection) || qp->attr.timeout == 0)
+    if (!connection_is_awaiting(connection) || qp->attr.timeout == 0)
         return;
     connection->progressed = false;
     uint64_t period = timeout_duration(max_u32(qp->attr.timeout, SHORTEST_TIMEOUT));
@@ -48,13 +41,16 @@ void completer_note_loss(struct connection *connection)
     qp_keep_cause(&qp->peer_cause);
 }
 
-static void go_back(struct connection *connection)
+void completer_go_back(struct connection *connection)
 {
     connection->qp->retries++;
     requester_rewind(connection->qp);
     connection->next = connection->unacknowledged;
     connection->asked = 0;
-    budget_update(connection);
+    connection->flight.repairing = connection->flight.written_off = false;
+    connection->flight.ambiguous = true;
+    if (connection->flight.path)
+        congestion_update(connection);
     connection_wait(connection, connection->route.link);
 }
 
@@ -82,6 +78,12 @@ static COLD void retry(struct connection *connection)
     struct qp *qp = connection->qp;
     if (connection->retries < qp->attr.retry_cnt || qp->hca->settings.patient) {
         connection->retries++;
+        /* What was sent may only be late, and a whole window again would make that worse. */
+        if (connection->flight.path) {
+            qp->retries++;
+            recovery_probe(connection, hca_now(qp->hca));
+            return;
+        }
     } else if (qp->attr.path_mig_state == IBV_MIG_ARMED) {
         connection->retries = 0;
         qp_migrate(qp);
@@ -91,7 +93,7 @@ static COLD void retry(struct connection *connection)
         return;
     }
     connection->retrying = true;
-    go_back(connection);
+    completer_go_back(connection);
 }
 
 /* For a gap among the answers, which every later one shows again. */
@@ -101,24 +103,29 @@ static void retry_once(struct connection *connection)
         retry(connection);
 }
 
-static bool peer_is_slow(const struct connection *connection)
+static bool timeout_counts(struct connection *connection, uint64_t now)
 {
     struct link *link = connection->route.link;
-    return link && link->ops->is_slow && link->ops->is_slow(link, &connection->route);
+    if (connection->flight.path)
+        return recovery_timeout_counts(connection, now);
+    return !link || !link->ops->is_slow || !link->ops->is_slow(link, &connection->route);
 }
 
 void completer_time_out(struct timer *timer, uint64_t now)
 {
-    (void)now;
     struct connection *connection = container_of(timer, struct connection, timer);
     if (connection->paused) {
         connection->paused = false;
-    } else if (is_awaiting(connection) && !connection->progressed && !peer_is_slow(connection)) {
+    } else if (connection_is_awaiting(connection) && !connection->progressed &&
+               timeout_counts(connection, now)) {
         port_tally(connection->qp->port, COUNTER_ACK_TIMEOUTS, 1);
         retry(connection);
     }
     ib_send_requests(connection);
-    route_flush(&connection->route);
+    if (connection->flight.path)
+        ib_serve(connection->route.link);
+    else
+        route_flush(&connection->route);
 }
 
 static void advance_to(struct connection *connection, uint32_t psn)
@@ -134,11 +141,6 @@ static void advance_to(struct connection *connection, uint32_t psn)
     }
 }
 
-static uint32_t end_psn(const struct qp *qp, const struct request *request)
-{
-    return psn_add(request->first_psn, packets_for(request->length, qp->mtu));
-}
-
 /* Everything before `psn` has run. Returns false if that passes a READ or atomic whose answer has
  * not come. `psn` is from unacknowledged to highest. */
 static bool acknowledge(struct connection *connection, uint32_t psn)
@@ -148,7 +150,7 @@ static bool acknowledge(struct connection *connection, uint32_t psn)
         const struct request *request = requester_oldest(qp);
         if (request_fetches(request))
             return false;
-        uint32_t end = end_psn(qp, request);
+        uint32_t end = request_end_psn(request, qp);
         bool whole = psn_distance(psn, end) >= 0;
         advance_to(connection, whole ? end : psn);
         if (whole)
@@ -182,7 +184,7 @@ static COLD void take_rnr(struct connection *connection, uint32_t code)
     connection->rnr_retries++;
     connection->retries = 0;
     connection->paused = true;
-    go_back(connection);
+    completer_go_back(connection);
     timer_start(&qp->hca->timers, &connection->timer, hca_now(qp->hca) + delay);
 }
 
@@ -202,7 +204,11 @@ static void take_nak(struct connection *connection, uint32_t code)
     struct qp *qp = connection->qp;
     if (code == NAK_SEQUENCE) {
         port_tally(qp->port, COUNTER_SEQUENCE_NAKS_RECEIVED, 1);
-        if (!connection->paused)
+        if (connection->paused)
+            return;
+        if (connection->flight.path)
+            recovery_take_nak(connection);
+        else
             retry_once(connection);
     } else if (code < ARRAY_SIZE(errors)) {
         cause_set("QP %#x refused it as %s", qp->attr.dest_qp_num, errors[code].likely_cause);
@@ -250,7 +256,7 @@ static void take_answer(struct connection *connection, const struct packet *pack
         requester_fail(qp, IBV_WC_LOC_PROT_ERR);
     } else if (unlikely(placement == PLACEMENT_WITHDRAWN)) {
         qp_keep_cause(&qp->peer_cause);
-        go_back(connection);
+        completer_go_back(connection);
     } else {
         bool last = payload.length == rest;
         if (connection->asked > 0 &&
@@ -281,20 +287,26 @@ void completer_take(struct connection *connection, const struct packet *packet)
         take_notice(connection, &packet->fragment.payload);
         return;
     }
-    if (unlikely(!is_awaiting(connection) ||
+    if (unlikely(!connection_is_awaiting(connection) ||
                  psn_distance(packet->psn, connection->unacknowledged) < 0 ||
-                 psn_distance(packet->psn, connection->highest) >= 0))
+                 psn_distance(packet->psn, connection->highest) >= 0)) {
+        if (connection->flight.path)
+            recovery_note_echo(connection, packet);
         return;
+    }
     bool plain = operation == OPERATION_ACKNOWLEDGE && kind == SYNDROME_ACK;
     /* What the peer has just said is about this packet, and outlasts the progress before it. */
     char *said = qp->peer_cause;
     if (!plain)
         qp->peer_cause = NULL;
+    uint32_t before = connection->unacknowledged;
     bool in_step = acknowledge(connection, psn_add(packet->psn, plain));
     if (!plain)
         qp->peer_cause = said;
 
-    if (unlikely(!in_step))
+    if (unlikely(!in_step) && connection->flight.path)
+        recovery_take_stray(connection, packet->psn);
+    else if (unlikely(!in_step))
         retry_once(connection);
     else if (operation != OPERATION_ACKNOWLEDGE)
         take_answer(connection, packet);
@@ -305,9 +317,9 @@ void completer_take(struct connection *connection, const struct packet *packet)
 
     /* A late answer can cover what was being sent again. */
     if (unlikely(psn_distance(connection->unacknowledged, connection->next) > 0))
-        go_back(connection);
-    if (unlikely(connection->charged))
-        budget_update(connection);
+        completer_go_back(connection);
+    if (unlikely(connection->flight.path))
+        recovery_note_answer(connection, packet, before);
     if (qp->sq.next != qp->sq.posted)
         connection_wait(connection, connection->route.link);
 }

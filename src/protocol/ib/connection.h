@@ -3,7 +3,7 @@
 
 #include "core/requester.h"
 #include "core/responder.h"
-#include "protocol/ib/link.h"
+#include "protocol/ib/congestion.h"
 
 /* The most READs and atomics that a responder can have accepted and not yet answered. */
 #define MAX_ANSWERS     16
@@ -36,15 +36,18 @@ struct connection {
     bool paused;                   /* The timer is an RNR delay. */
     bool reading_late;             /* A READ is out whose data may be fetched after it has run. */
     struct timer timer;
-    uint32_t charged, charged_in; /* To the link's budget, and in which epoch. */
-    struct list in_line;
 
     /* The responder. It expects qp->attr.rq_psn. */
     bool ack_owed;
-    bool discarding; /* It has asked for a packet again, and ignores later ones. */
+    bool discarding; /* It has asked for a packet again, and does not answer later ones. */
+    bool refused;    /* That packet came and could not run, so all later ones will come again. */
     uint8_t nak_owed;
     uint8_t answer_first, answer_count, result_next;
     uint32_t nak_psn;
+    struct kept_packets *kept; /* Requests that came after a gap, or NULL. */
+
+    struct flight flight;
+
     struct answer answers[MAX_ANSWERS];
     /* So that a repeated atomic is answered without running twice. */
     struct {
@@ -68,6 +71,25 @@ static inline void connection_address(const struct connection *connection, struc
     packet->source_qp = qp->number;
     packet->msn = packet->qkey = 0;
     packet->path = &qp->path;
+}
+
+/* How many PSNs have been sent since it last went back, and are not acknowledged. */
+static inline uint32_t connection_outstanding(const struct connection *connection)
+{
+    return (uint32_t)psn_distance(connection->next, connection->unacknowledged);
+}
+
+static inline bool connection_is_awaiting(const struct connection *connection)
+{
+    enum ibv_qp_state state = connection->qp->state;
+    return connection->unacknowledged != connection->highest &&
+           (state == IBV_QPS_RTS || state == IBV_QPS_SQD);
+}
+
+/* The PSN after the last of a request that has been given its PSNs. */
+static inline uint32_t request_end_psn(const struct request *request, const struct qp *qp)
+{
+    return psn_add(request->first_psn, packets_for(request->length, qp->mtu));
 }
 
 /* How many PSNs a packet takes at a QP. */
@@ -102,11 +124,18 @@ bool packet_fits_mtu(const struct packet *packet, const struct qp *qp);
 /* requester.c: sending them. */
 void ib_send_requests(struct connection *connection);
 
+/* The request that a PSN belongs to, which is from `unacknowledged` to before `next`. */
+const struct request *requester_find(const struct connection *connection, uint32_t psn);
+
+/* Sends again the one packet with such a PSN. Of a READ, asks for that packet alone. */
+enum send_result requester_resend(struct connection *connection, uint32_t psn, bool ack_request);
+
 /* The bytes that one READ packet asks for at most. */
 uint32_t read_part(const struct connection *connection);
 
 /* completer.c: what the requester makes of answers, and of their absence. */
 void completer_take(struct connection *connection, const struct packet *packet);
+void completer_go_back(struct connection *connection);
 void completer_await(struct connection *connection);
 void completer_time_out(struct timer *timer, uint64_t now);
 
@@ -118,15 +147,75 @@ void ib_take_reliable(struct connection *connection, const struct packet *packet
 void ib_take_unreliable(struct connection *connection, const struct packet *packet);
 void ib_respond(struct connection *connection);
 
-/* budget.c */
+/* congestion.c. The first three take any QP, and the others need connection->flight.path. */
 
-/* How many packets the link lets the QP send. If not `needed`, it is put in line and gets 0. */
-uint32_t budget_room(struct connection *connection, uint32_t needed);
+/* Gives a QP that has just been routed its path, if its link has congestion control. */
+int congestion_join(struct connection *connection);
+void congestion_leave(struct connection *connection);
+
+/* The QP will send no more requests. */
+void congestion_halt(struct connection *connection);
+
+/* How many packets the QP may send. If the path lacks room for `needed`, the QP stands in line and
+ * gets 0. */
+uint32_t congestion_room(struct connection *connection, uint32_t needed);
+
+/* The link has refused a packet, so the QP stands in line. */
+void congestion_note_blocked(struct connection *connection);
 
 /* Call whenever `next` or `unacknowledged` has moved. */
-void budget_update(struct connection *connection);
-void budget_release(struct connection *connection);
-void budget_serve(struct budget *budget);
+void congestion_update(struct connection *connection);
+void congestion_grow(struct connection *connection, uint32_t acknowledged);
+void congestion_shrink(struct path_window *path, uint64_t now);
+
+/* Gives the room that an unanswered QP holds to the others. */
+void congestion_write_off(struct connection *connection, bool path_is_silent);
+
+/* Gives turns to the QPs for which there is room. */
+void congestion_serve(struct congestion *congestion);
+
+/* recovery.c. These need connection->flight.path. */
+
+/* The QP has just sent the packets from `first` to before `next`. */
+void recovery_note_sent(struct connection *connection, uint32_t first);
+
+/* An answer has been taken, before which `unacknowledged` was `before`. */
+void recovery_note_answer(struct connection *connection, const struct packet *answer,
+                          uint32_t before);
+
+/* An answer has come to nothing that is awaited. If it is to a packet that was sent twice, it shows
+ * that the peer is working through its queue. */
+void recovery_note_echo(struct connection *connection, const struct packet *answer);
+
+/* The peer has reported that the oldest unacknowledged packet is missing. */
+void recovery_take_nak(struct connection *connection);
+
+/* An answer with this PSN has come while an earlier READ or atomic still lacks its own. */
+void recovery_take_stray(struct connection *connection, uint32_t psn);
+
+/* Sends what a repair has yet to. Returns false if the link has no room. */
+bool recovery_repair(struct connection *connection);
+
+/* Whether a whole timeout without progress should cost the QP a retry. */
+bool recovery_timeout_counts(struct connection *connection, uint64_t now);
+
+/* Sends the oldest and the newest unacknowledged packets again. */
+void recovery_probe(struct connection *connection, uint64_t now);
+
+void recovery_probe_due(struct timer *timer, uint64_t now);
+void recovery_alarm(struct timer *timer, uint64_t now);
+
+/* Makes sure that the probes are run and the link served at about this time. */
+void recovery_set_alarm(struct congestion *congestion, uint64_t deadline);
+
+/* reorder.c */
+
+/* Keeps a copy of a request that is ahead of the expected one, if the QP may and there is room. */
+void reorder_keep(struct connection *connection, const struct packet *packet);
+
+/* The kept request that is now expected, or NULL. It lasts until the next call for this QP. */
+const struct packet *reorder_next(struct connection *connection);
+void reorder_forget(struct connection *connection);
 
 /* faults.c */
 

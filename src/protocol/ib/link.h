@@ -42,6 +42,10 @@ struct link_ops {
                                      const struct packet *packet, const struct buffer *payload);
     /* Whether the peer is alive but has yet to answer, so that a timeout does not count. */
     bool (*is_slow)(struct link *link, const struct route *route);
+    /* Whether the network has said that packets cannot reach the path's destination. */
+    bool (*is_unreachable)(struct link *link, const struct path *path);
+    /* Sends a congestion notification to the packet's QP. Needed with link->congestion. */
+    void (*notify_congestion)(struct link *link, struct route *route, const struct packet *packet);
     /* Sets a cause that says why a peer might be silent. */
     void (*explain_silence)(struct link *link, const struct route *route, const struct path *path);
     /* May execute a WRITE or READ on the spot, if nothing before it is unacknowledged. */
@@ -53,24 +57,11 @@ struct link_ops {
     void (*recall)(struct link *link, struct route *route, struct qp *qp);
 };
 
-/* Makes route.window a limit on all the QPs of a link together. */
-struct budget {
-    struct link *link;
-    struct hca *hca;
-    uint32_t used, epoch; /* What was charged in an earlier epoch has been written off. */
-    bool progressed;      /* Since the timer was started. */
-    struct list line;     /* QPs that are waiting for their turn. */
-    struct connection *served;
-    struct timer timer;
-};
-
-void budget_init(struct budget *budget, struct link *link, struct hca *hca);
-
 struct link {
     const struct link_ops *ops;
-    struct budget *budget; /* Optional. */
-    struct list waiting;   /* QPs with something to send. Set up with list_init. */
-    bool same_host;        /* Carries OPERATION_NOTICE, and may read a payload after it is sent. */
+    struct congestion *congestion; /* Optional: protocol/ib/congestion.h. */
+    struct list waiting;           /* QPs with something to send. Set up with list_init. */
+    bool same_host; /* Carries OPERATION_NOTICE, and may read a payload after it is sent. */
 };
 
 struct ib_transport {

@@ -52,14 +52,31 @@ static bool try_direct_copy(struct connection *connection, const struct request 
 
 /* Narrows a READ to its next part. Parts always end at the same places, so that a repeated one
  * lies within the original, as responders demand. */
-static bool narrow_read(const struct connection *connection, struct fragment *read, uint32_t offset)
+static void narrow_read(const struct connection *connection, struct fragment *read, uint32_t offset)
 {
     uint32_t part = read_part(connection);
     read->address += offset;
     read->total = min_u32(read->total - offset, part - offset % part);
-    uint32_t outstanding = (uint32_t)psn_distance(connection->next, connection->unacknowledged);
-    return outstanding == 0 ||
-           outstanding + packets_for(read->total, connection->qp->mtu) <= connection->route.window;
+}
+
+/* Describes a request from this PSN on. Returns false if its memory cannot be read. */
+static inline bool build_packet(const struct connection *connection, const struct request *request,
+                                uint32_t psn, struct packet *packet, struct buffer *payload)
+{
+    const struct qp *qp = connection->qp;
+    uint32_t offset = ((psn - request->first_psn) & PSN_MASK) * qp->mtu;
+    requester_describe(request, &packet->fragment);
+    connection_address(connection, packet);
+    packet->psn = psn;
+    if (request_fetches(request)) {
+        payload->length = payload->count = 0;
+        if (request->operation == OPERATION_READ)
+            narrow_read(connection, &packet->fragment, offset);
+        return true;
+    }
+    if (offset > 0)
+        packet->fragment.flags &= (uint8_t)~FRAGMENT_FIRST;
+    return !requester_buffer(qp, request, offset, request->length - offset, payload);
 }
 
 static void note_sent(struct connection *connection, const struct request *request,
@@ -69,14 +86,14 @@ static void note_sent(struct connection *connection, const struct request *reque
     connection->next = psn_add(connection->next, packet_span(packet, qp));
     if (psn_distance(connection->next, connection->highest) > 0)
         connection->highest = connection->next;
-    if (unlikely(connection->route.link && connection->route.link->budget))
-        budget_update(connection);
+    if (unlikely(connection->flight.path))
+        congestion_update(connection);
     if (request_fetches(request)) {
         connection->asked++;
         connection->reading_late |= request->length > SHORT_READ && connection->route.link &&
                                     connection->route.link->same_host && !qp->object.strict;
     }
-    if (connection->next == psn_add(request->first_psn, packets_for(request->length, qp->mtu)))
+    if (connection->next == request_end_psn(request, qp))
         requester_advance(qp);
 }
 
@@ -88,20 +105,16 @@ static uint32_t room(const struct connection *connection, const struct request *
     if (request_fetches(request) &&
         connection->asked >= max_u32(connection->qp->attr.max_rd_atomic, 1))
         return 0;
-    uint32_t outstanding = (uint32_t)psn_distance(connection->next, connection->unacknowledged);
-    /* A peer that stays silent is probably swamped, and a whole window again would make it worse.
-     */
-    bool probing = unlikely(connection->retries > 1) && connection->route.link &&
-                   connection->route.link->budget;
-    uint32_t window = probing ? 1 : connection->route.window;
-    return window - min_u32(outstanding, window);
+    uint32_t window = connection->route.window;
+    return window - min_u32(connection_outstanding(connection), window);
 }
 
 /* Asks at the end of a message, and often enough within one to keep the window open. */
 static bool wants_ack(const struct connection *connection, uint32_t rest, uint32_t limit)
 {
     const struct link *link = connection->route.link;
-    uint32_t interval = power_of_two(connection->route.window / 4);
+    const struct path_window *path = connection->flight.path;
+    uint32_t interval = power_of_two((path ? path->window : connection->route.window) / 4);
     return connection->service != SERVICE_UC &&
            (rest <= connection->qp->mtu || limit == 1 || (link && link->same_host) ||
             (connection->next & (interval - 1)) == 0);
@@ -113,30 +126,17 @@ static enum step send_packet(struct connection *connection, struct request *requ
     uint32_t limit = room(connection, request);
     if (limit == 0)
         return STEP_STOP;
-    uint32_t offset = ((connection->next - request->first_psn) & PSN_MASK) * qp->mtu;
     struct packet packet;
-    requester_describe(request, &packet.fragment);
-    connection_address(connection, &packet);
-    packet.psn = connection->next;
-
     struct buffer payload;
-    if (request_fetches(request)) {
-        payload.length = payload.count = 0;
-        if (request->operation == OPERATION_READ &&
-            !narrow_read(connection, &packet.fragment, offset))
-            return STEP_STOP;
-    } else if (unlikely(
-                   requester_buffer(qp, request, offset, request->length - offset, &payload))) {
+    if (unlikely(!build_packet(connection, request, connection->next, &packet, &payload))) {
         request_doom(qp, request, IBV_WC_LOC_PROT_ERR);
         return STEP_ON;
-    } else if (offset > 0) {
-        packet.fragment.flags &= (uint8_t)~FRAGMENT_FIRST;
     }
-    if (unlikely(connection->route.link && connection->route.link->budget) &&
-        connection->service != SERVICE_UC) {
-        limit = min_u32(limit, budget_room(connection, request->operation == OPERATION_READ
-                                                           ? packet_span(&packet, qp)
-                                                           : 1));
+    uint32_t needed = request->operation == OPERATION_READ ? packet_span(&packet, qp) : 1;
+    if (needed > limit && connection_outstanding(connection) > 0)
+        return STEP_STOP;
+    if (unlikely(connection->flight.path)) {
+        limit = min_u32(limit, congestion_room(connection, needed));
         if (limit == 0)
             return STEP_STOP;
     }
@@ -144,7 +144,10 @@ static enum step send_packet(struct connection *connection, struct request *requ
 
     switch (route_send(&connection->route, &packet, &payload, limit)) {
     case SEND_BLOCKED:
-        connection_wait(connection, connection->route.link);
+        if (connection->flight.path)
+            congestion_note_blocked(connection);
+        else
+            connection_wait(connection, connection->route.link);
         return STEP_STOP;
     case SEND_FAULT:
         request_doom(qp, request, IBV_WC_LOC_PROT_ERR);
@@ -157,6 +160,32 @@ static enum step send_packet(struct connection *connection, struct request *requ
     }
     note_sent(connection, request, &packet);
     return STEP_ON;
+}
+
+const struct request *requester_find(const struct connection *connection, uint32_t psn)
+{
+    const struct qp *qp = connection->qp;
+    uint32_t index = qp->sq.done;
+    while (psn_distance(psn, request_end_psn(send_queue_at(&qp->sq, index), qp)) >= 0)
+        index++;
+    return send_queue_at(&qp->sq, index);
+}
+
+enum send_result requester_resend(struct connection *connection, uint32_t psn, bool ack_request)
+{
+    struct qp *qp = connection->qp;
+    const struct request *request = requester_find(connection, psn);
+    struct packet packet;
+    struct buffer payload;
+    if (!build_packet(connection, request, psn, &packet, &payload))
+        return SEND_FAULT;
+    if (request->operation == OPERATION_READ)
+        packet.fragment.total = min_u32(packet.fragment.total, qp->mtu);
+    packet.ack_request = ack_request;
+    enum send_result result = route_send(&connection->route, &packet, &payload, 1);
+    if (result == SEND_LOST)
+        completer_note_loss(connection);
+    return result;
 }
 
 static enum step send_next(struct connection *connection)
@@ -194,10 +223,15 @@ void ib_send_requests(struct connection *connection)
     if (unlikely(connection->paused))
         return;
     const struct send_queue *queue = &connection->qp->sq;
+    uint32_t first = connection->next;
+    if (unlikely(connection->flight.repairing) && !recovery_repair(connection))
+        return;
     do {
         while (queue->next != queue->posted && send_next(connection) == STEP_ON)
             continue;
     } while (connection->service == SERVICE_UC && complete_sent(connection));
+    if (unlikely(connection->flight.path) && connection->next != first)
+        recovery_note_sent(connection, first);
     if (unlikely(!connection->timer.running) && connection->service != SERVICE_UC)
         completer_await(connection);
 }

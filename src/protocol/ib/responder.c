@@ -184,6 +184,12 @@ static void take_duplicate(struct connection *connection, const struct packet *p
     }
 }
 
+static void report_gap(struct connection *connection)
+{
+    port_tally(connection->qp->port, COUNTER_OUT_OF_SEQUENCE, 1);
+    owe_nak(connection, SYNDROME_NAK | NAK_SEQUENCE, connection->qp->attr.rq_psn);
+}
+
 static COLD void take_out_of_sequence(struct connection *connection, const struct packet *packet)
 {
     const struct qp *qp = connection->qp;
@@ -196,10 +202,12 @@ static COLD void take_out_of_sequence(struct connection *connection, const struc
     }
     if (behind) {
         take_duplicate(connection, packet);
-    } else if (!connection->discarding) {
-        port_tally(qp->port, COUNTER_OUT_OF_SEQUENCE, 1);
-        owe_nak(connection, SYNDROME_NAK | NAK_SEQUENCE, qp->attr.rq_psn);
+        return;
     }
+    if (!connection->discarding)
+        report_gap(connection);
+    if (!connection->refused)
+        reorder_keep(connection, packet);
 }
 
 /* The network may have repeated a request that the requester has long had its answer to. */
@@ -229,6 +237,7 @@ static enum verdict run_request(struct connection *connection, const struct pack
 static COLD void take_refused(struct connection *connection, const struct packet *packet,
                               enum verdict verdict)
 {
+    connection->refused = true;
     if (verdict != VERDICT_NOT_READY && verdict != VERDICT_WITHDRAWN) {
         refuse_request(connection, verdict, packet->psn);
         return;
@@ -240,15 +249,9 @@ static COLD void take_refused(struct connection *connection, const struct packet
             packet->psn);
 }
 
-void ib_take_reliable(struct connection *connection, const struct packet *packet)
+static inline void take_in_sequence(struct connection *connection, const struct packet *packet)
 {
     struct qp *qp = connection->qp;
-    if (unlikely(!connection->route.link))
-        connection_find_route(connection);
-    if (unlikely(packet->psn != qp->attr.rq_psn)) {
-        take_out_of_sequence(connection, packet);
-        return;
-    }
     uint64_t original = 0;
     enum verdict verdict = run_request(connection, packet, &original);
     if (unlikely(verdict)) {
@@ -258,10 +261,11 @@ void ib_take_reliable(struct connection *connection, const struct packet *packet
     qp->attr.rq_psn = psn_add(packet->psn, packet_span(packet, qp));
     if (unlikely(qp->target))
         xrc_store(qp, false);
-    connection->discarding = false;
+    connection->discarding = connection->refused = false;
     connection->nak_owed = NO_NAK;
     if (!wants_answer(packet)) {
-        connection->ack_owed |= packet->ack_request;
+        /* The program may see a whole message and end, so that is acknowledged unasked. */
+        connection->ack_owed |= packet->ack_request || packet->fragment.flags & FRAGMENT_LAST;
         connection_wait(connection, connection->route.link);
         return;
     }
@@ -273,6 +277,33 @@ void ib_take_reliable(struct connection *connection, const struct packet *packet
     }
     connection->ack_owed = false;
     queue_answer(connection, packet, original, false);
+}
+
+/* A gap has been filled. The requester is told at once how far that has brought it. */
+static COLD void take_kept(struct connection *connection)
+{
+    for (const struct packet *packet;
+         !connection->refused && (packet = reorder_next(connection));) {
+        take_in_sequence(connection, packet);
+        connection->ack_owed |= !connection->refused && !wants_answer(packet);
+    }
+    if (connection->refused)
+        reorder_forget(connection);
+    else if (connection->kept && connection->ack_owed)
+        report_gap(connection);
+}
+
+void ib_take_reliable(struct connection *connection, const struct packet *packet)
+{
+    if (unlikely(!connection->route.link))
+        connection_find_route(connection);
+    if (unlikely(packet->psn != connection->qp->attr.rq_psn)) {
+        take_out_of_sequence(connection, packet);
+        return;
+    }
+    take_in_sequence(connection, packet);
+    if (unlikely(connection->kept))
+        take_kept(connection);
 }
 
 static COLD void note_gap(const struct qp *qp, const struct packet *packet)

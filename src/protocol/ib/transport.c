@@ -54,11 +54,13 @@ void connection_wait(struct connection *connection, struct link *link)
 OUT_OF_LINE void connection_find_route(struct connection *connection)
 {
     const struct qp *qp = connection->qp;
-    budget_release(connection);
+    congestion_leave(connection);
     connection->route =
         (struct route){.ib = connection->ib, .port = qp->port, .window = UNROUTED_WINDOW};
     connection->ib->find_route(connection->ib, &qp->path, &connection->route);
     connection->route.with_path = qp->has_alternate;
+    if (congestion_join(connection) < 0)
+        connection->route.link = NULL;
 }
 
 void ib_notify(struct ib_transport *ib, const struct packet *about)
@@ -110,14 +112,14 @@ static void send_requests(struct connection *connection)
 
 HOT OUT_OF_LINE void ib_serve(struct link *link)
 {
-    if (link->budget)
-        budget_serve(link->budget);
+    if (link->congestion)
+        congestion_serve(link->congestion);
     struct list turn;
     list_move_all(&turn, &link->waiting);
     for (struct list *node; (node = list_pop(&turn));) {
         struct connection *connection = container_of(node, struct connection, waiting);
         ib_respond(connection);
-        if (connection->qp->sq.next != connection->qp->sq.posted)
+        if (connection->qp->sq.next != connection->qp->sq.posted || connection->flight.repairing)
             send_requests(connection);
         if (unlikely(connection->route.link != link))
             route_flush(&connection->route);
@@ -129,9 +131,6 @@ static HOT void progress(struct qp *qp)
 {
     struct connection *connection = qp->transport_state;
     send_requests(connection);
-    /* The link may have put off an ACK, to send it after the program's reply. */
-    if (unlikely(connection->ack_owed))
-        ib_respond(connection);
     route_flush(&connection->route);
 }
 
@@ -176,7 +175,7 @@ static void stop(struct connection *connection)
 {
     timer_stop(&connection->qp->hca->timers, &connection->timer);
     list_remove(&connection->waiting);
-    budget_release(connection);
+    congestion_leave(connection);
 }
 
 static void disown(struct qp *qp)
@@ -202,7 +201,7 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
     if (stopping) {
         timer_stop(&qp->hca->timers, &connection->timer);
         connection->paused = false;
-        budget_release(connection);
+        congestion_halt(connection);
     }
     if (qp->state == IBV_QPS_RESET) {
         stop(connection);

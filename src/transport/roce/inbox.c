@@ -59,6 +59,9 @@ static void take_note(struct datagram *datagram, const struct cmsghdr *note)
     case NOTE(IPPROTO_UDP, UDP_GRO):
         datagram->stride = (uint32_t)number_in(note);
         break;
+    case NOTE(SOL_SOCKET, SO_RXQ_OVFL):
+        datagram->drops = (uint32_t)number_in(note);
+        break;
     default:
         break;
     }

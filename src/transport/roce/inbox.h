@@ -12,6 +12,7 @@ struct datagram {
     struct inet_path path;
     const uint8_t *bytes;
     uint32_t length, stride;
+    uint32_t drops; /* How many the socket had ever dropped when this one came. */
 };
 
 struct inbox {
@@ -20,7 +21,7 @@ struct inbox {
     struct {
         struct iovec data;
         union socket_address sender;
-        _Alignas(struct cmsghdr) char control[160];
+        _Alignas(struct cmsghdr) char control[192];
     } slots[INBOX_BATCH];
     uint8_t bytes[INBOX_BATCH][DATAGRAM_ROOM];
 };

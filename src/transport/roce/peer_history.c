@@ -36,6 +36,12 @@ void peer_history_note_bounce(struct peer_history *peer_history, const struct bo
         entry->mtu = bounce->mtu;
 }
 
+bool peer_history_is_unreachable(struct peer_history *peer_history, const struct in6_addr *host)
+{
+    int error = entry_for(peer_history, host)->error;
+    return error != 0 && error != ENOBUFS; /* That is a full queue on this host. */
+}
+
 static void explain_bounce(const struct peer_entry *entry, const char *host, uint16_t port,
                            uint32_t largest)
 {

@@ -23,6 +23,9 @@ void peer_history_note_packet(struct peer_history *peer_history, const struct in
                               bool intact);
 void peer_history_note_bounce(struct peer_history *peer_history, const struct bounce *bounce);
 
+/* Whether a packet to the host has bounced since the last one came from it. */
+bool peer_history_is_unreachable(struct peer_history *peer_history, const struct in6_addr *host);
+
 /* Sets the cause. `largest` is the size of the largest IP packet that was sent there. */
 void peer_history_explain(struct peer_history *peer_history, const struct in6_addr *host,
                           uint16_t port, uint32_t largest);

@@ -8,14 +8,6 @@
 #define EMPTY_POLLS_MAX 50000
 /* How many batches of requests the program's polling must find to be relied on again. */
 #define DISTRUST 64
-/* A program that has polled this often since arming a CQ is not about to sleep. */
-#define STEADY_POLLS 1000
-/* A program that has nearly always replied within PROMPT will do so again. Each prompt reply earns
- * a credit, and each other message costs several. */
-#define CREDIT_NEEDED 16
-#define CREDIT_MAX    32
-#define CREDIT_LOST   8
-#define PROMPT        (20 * MICROSECOND)
 
 static void note_garbled(struct roce *roce, const struct inet_path *path)
 {
@@ -27,18 +19,10 @@ static void note_garbled(struct roce *roce, const struct inet_path *path)
     explain("a packet was dropped");
 }
 
-static void take_census(struct batch_census *census, const struct fragment *fragment)
-{
-    bool send = fragment->operation == OPERATION_SEND;
-    census->requests += operation_is_request(fragment->operation);
-    census->sends += send;
-    census->messages +=
-        (send && fragment->flags & FRAGMENT_LAST) || fragment->flags & FRAGMENT_IMMEDIATE;
-}
-
 static void deliver(struct roce *roce, const struct packet *packet)
 {
-    take_census(&roce->batch, &packet->fragment);
+    roce->batch.requests += operation_is_request(packet->fragment.operation);
+    roce->batch.sends += packet->fragment.operation == OPERATION_SEND;
     uint32_t node = packet_node(packet);
     if (node == roce->hca->node || node < NODE_FIRST || node > NODE_LAST)
         ib_receive(roce->ib, packet);
@@ -67,8 +51,13 @@ static void take_packet(struct roce *roce, struct inet_path *inet, const struct 
         deliver(roce, &packet);
         return;
     }
-    bool congested = length > 0 && bytes[0] == OPCODE_CONGESTED;
-    hca_tally(roce->hca, congested ? COUNTER_RECEIVE_DISCARDS : COUNTER_RECEIVE_ERRORS);
+    uint32_t qp_number;
+    if (headers_decode_notification(&qp_number, bytes, length) && icrc_check(inet, bytes, length)) {
+        if (!congestion_take_notification(roce->ib, qp_number, &path->source))
+            hca_tally(roce->hca, COUNTER_RECEIVE_DISCARDS);
+        return;
+    }
+    hca_tally(roce->hca, COUNTER_RECEIVE_ERRORS);
     if (decoded)
         note_garbled(roce, inet);
 }
@@ -85,59 +74,12 @@ static void take_datagram(struct roce *roce, struct datagram *datagram)
     } while (offset < datagram->length);
 }
 
-static void settle_reply(struct roce *roce, bool prompt)
-{
-    roce->credit = prompt ? min_u32(roce->credit + 1, CREDIT_MAX)
-                          : roce->credit - min_u32(roce->credit, CREDIT_LOST);
-    roce->message_at = 0;
-}
-
-/* Whether the background thread is napping, not sleeping. If it has yet to notice that the program
- * is polling, as when it cannot get the core, it is told. */
-static bool thread_will_look(struct loop *loop)
-{
-    unsigned polls = atomic_load_explicit(&loop->polls, memory_order_relaxed);
-    if (loop->listening && polls - loop->polls_at_listen > STEADY_POLLS) {
-        loop_listen(loop, false);
-        loop_wake(loop);
-    }
-    return !loop->listening;
-}
-
-/* Sending costs microseconds. So if the program has been replying to each message at once, the ACK
- * waits for the reply and leaves in the same call. Any poll, or the background thread, frees it. */
-static bool may_hold_ack(struct roce *roce)
-{
-    if (roce->batch.messages != 1 || roce->batch.requests != 1)
-        return false;
-    if (roce->message_at)
-        settle_reply(roce, false);
-    roce->message_at = hca_now(roce->hca);
-    return roce->credit >= CREDIT_NEEDED && list_is_linked(&roce->poller.link) &&
-           thread_will_look(&roce->hca->loop);
-}
-
-void receive_note_request_sent(struct roce *roce)
-{
-    if (roce->message_at)
-        settle_reply(roce, hca_now(roce->hca) - roce->message_at < PROMPT);
-}
-
-void roce_release_acks(struct roce *roce)
-{
-    if (!roce->holding)
-        return;
-    roce->holding = false;
-    if (roce->message_at)
-        settle_reply(roce, false);
-    ib_serve(&roce->link);
-}
-
+/* Every ACK leaves before the lock is released, and so before the program can poll the message and
+ * end. */
 static bool read_batch(struct reader *reader)
 {
     struct roce *roce = reader->roce;
     struct datagram datagrams[INBOX_BATCH];
-    roce_release_acks(roce);
     uint32_t limit = reader->backlog ? INBOX_BATCH : 1;
     uint32_t arrived = inbox_read(&roce->inbox, reader->watch.fd, datagrams, limit);
     reader->backlog = arrived > 0;
@@ -146,9 +88,11 @@ static bool read_batch(struct reader *reader)
     roce->batch = (struct batch_census){0};
     for (uint32_t i = 0; i < arrived; i++)
         take_datagram(roce, &datagrams[i]);
-    roce->holding = may_hold_ack(roce);
-    if (!roce->holding)
-        ib_serve(&roce->link);
+    uint32_t drops = datagrams[arrived - 1].drops;
+    if (unlikely(drops != reader->drops) && reader == &roce->own)
+        congestion_note_overrun(&roce->congestion);
+    reader->drops = drops;
+    ib_serve(&roce->link);
     return true;
 }
 
@@ -162,6 +106,7 @@ static bool poll_socket(struct poller *poller)
 {
     struct roce *roce = container_of(poller, struct roce, poller);
     if (!read_batch(&roce->own)) {
+        congestion_poll(&roce->congestion);
         if (++roce->empty_polls >= EMPTY_POLLS_MAX && set_polled(roce, false) == 0)
             loop_remove_poller(poller);
         return false;
@@ -172,18 +117,12 @@ static bool poll_socket(struct poller *poller)
     return true;
 }
 
-static void stop_polling(struct poller *poller, bool stopping)
-{
-    if (stopping)
-        roce_release_acks(container_of(poller, struct roce, poller));
-}
-
 void receive_expect(struct roce *roce)
 {
     roce->empty_polls = 0;
     if (likely(list_is_linked(&roce->poller.link)) || !roce_is_open(roce))
         return;
-    roce->poller = (struct poller){.poll = poll_socket, .listen = stop_polling, .costly = true};
+    roce->poller = (struct poller){.poll = poll_socket, .costly = true};
     loop_add_poller(&roce->hca->loop, &roce->poller);
     set_polled(roce, roce->distrust == 0);
 }

@@ -29,7 +29,7 @@ int roce_create(struct ib_transport *ib, struct local *local, roce_bounce_handle
         return refuse_errno("mmap");
     roce->link.ops = &roce_link_ops;
     list_init(&roce->link.waiting);
-    budget_init(&roce->budget, &roce->link, ib->hca);
+    congestion_init(&roce->congestion, &roce->link, ib->hca);
     roce->ib = ib;
     roce->hca = ib->hca;
     roce->local = local;
@@ -58,7 +58,7 @@ void roce_destroy(struct roce *roce, bool forked)
     list_for_each (struct membership, membership, &roce->groups, link)
         membership_end(membership, forked);
     if (!forked) {
-        timer_stop(&roce->hca->timers, &roce->budget.timer);
+        congestion_stop(&roce->congestion);
         sender_close(&roce->senders[0]);
         sender_close(&roce->senders[1]);
         roce_close_port(roce);
@@ -71,6 +71,11 @@ void roce_destroy(struct roce *roce, bool forked)
 struct link *roce_link(struct roce *roce)
 {
     return &roce->link;
+}
+
+void roce_release_acks(struct roce *roce)
+{
+    ib_serve(&roce->link);
 }
 
 /* Room comes back a burst at a time, so a window of whole bursts keeps them whole. */

@@ -21,7 +21,7 @@ int roce_open(struct roce *roce);
 
 struct link *roce_link(struct roce *roce);
 
-/* Sends any ACK that is waiting for the program's reply. */
+/* Sends whatever is still owed. */
 void roce_release_acks(struct roce *roce);
 
 /* Gives a route this link, opening the port if need be. Failing that, sets a cause. */

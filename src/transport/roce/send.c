@@ -100,6 +100,17 @@ static void record(const struct inet_path *path, const uint8_t *bytes, uint32_t 
     capture_roce(CAPTURE_SENT, path, bytes, length);
 }
 
+static struct envelope envelope_for(const struct roce *roce, const struct route *route,
+                                    const struct packet *packet)
+{
+    struct envelope envelope = {
+        .path = path_to_inet(packet->path, roce->hca->settings.udp_port),
+        .node = packet_node(packet),
+    };
+    envelope.interface = interface_for(route, packet->path, &envelope.path);
+    return envelope;
+}
+
 static enum send_result send_packet(struct link *link, struct route *route,
                                     const struct packet *packet, const struct buffer *payload)
 {
@@ -111,11 +122,7 @@ static enum send_result send_packet(struct link *link, struct route *route,
         cause_set("RoCE has no packet for this %s", operation_name(packet->fragment.operation));
         return SEND_LOST;
     }
-    struct envelope envelope = {
-        .path = path_to_inet(packet->path, roce->hca->settings.udp_port),
-        .node = packet_node(packet),
-    };
-    envelope.interface = interface_for(route, packet->path, &envelope.path);
+    struct envelope envelope = envelope_for(roce, route, packet);
     struct outbox *outbox = &roce->senders[inet_is_ipv4(&envelope.path)].outbox;
     uint8_t *bytes = outbox_reserve(outbox, size);
     if (!bytes)
@@ -130,8 +137,6 @@ static enum send_result send_packet(struct link *link, struct route *route,
         record(&envelope.path, bytes, size);
     if (packet->destination_qp != GSI_QP_NUMBER && packet->destination_qp != QPN_MULTICAST)
         receive_expect(roce);
-    if (operation_is_request(packet->fragment.operation))
-        receive_note_request_sent(roce);
     return SEND_DONE;
 }
 
@@ -144,6 +149,27 @@ static enum send_result send_garbled(struct link *link, struct route *route,
     if (result == SEND_DONE)
         outbox->bytes[outbox->used - 1] ^= 1; /* The packet ends with its ICRC. */
     return result;
+}
+
+static void notify_congestion(struct link *link, struct route *route, const struct packet *packet)
+{
+    struct roce *roce = container_of(link, struct roce, link);
+    struct envelope envelope = envelope_for(roce, route, packet);
+    envelope.node = node_of(packet->destination_qp);
+    struct outbox *outbox = &roce->senders[inet_is_ipv4(&envelope.path)].outbox;
+    uint8_t *bytes = outbox_reserve(outbox, NOTIFICATION_SIZE);
+    if (!bytes)
+        return;
+    headers_encode_notification(bytes, packet);
+    outbox_commit(outbox, &envelope, NOTIFICATION_SIZE);
+    if (unlikely(capture_on))
+        record(&envelope.path, bytes, NOTIFICATION_SIZE);
+}
+
+static bool is_unreachable(struct link *link, const struct path *path)
+{
+    struct in6_addr host = gid_to_ip(&path->destination);
+    return peer_history_is_unreachable(&container_of(link, struct roce, link)->peer_history, &host);
 }
 
 static void flush(struct link *link)
@@ -171,5 +197,7 @@ const struct link_ops roce_link_ops = {
     .send = send_packet,
     .flush = flush,
     .send_garbled = send_garbled,
+    .is_unreachable = is_unreachable,
+    .notify_congestion = notify_congestion,
     .explain_silence = explain_silence,
 };

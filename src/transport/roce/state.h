@@ -4,6 +4,7 @@
 
 #include "base/cause.h"
 #include "core/acceptor.h"
+#include "protocol/ib/congestion.h"
 #include "transport/roce/inbox.h"
 #include "transport/roce/peer_history.h"
 #include "transport/roce/pool.h"
@@ -14,7 +15,8 @@
 struct reader {
     struct watch watch;
     struct roce *roce;
-    bool backlog; /* The last read found something. */
+    bool backlog;   /* The last read found something. */
+    uint32_t drops; /* By the socket, as of the last datagram. */
 };
 
 /* The socket of one IP family that packets are sent from. It opens on first use. */
@@ -25,14 +27,14 @@ struct sender {
     struct outbox outbox;
 };
 
-/* How many packets of a batch were requests, were SENDs, and completed a receive. */
+/* How many packets of a batch were requests, and how many of those SENDs. */
 struct batch_census {
-    uint32_t requests, sends, messages;
+    uint32_t requests, sends;
 };
 
 struct roce {
     struct link link;
-    struct budget budget;
+    struct congestion congestion;
     struct ib_transport *ib;
     struct hca *hca;
     struct local *local;
@@ -52,9 +54,6 @@ struct roce {
     struct poller poller; /* In the loop only while packets flow. */
     uint32_t empty_polls, distrust;
     struct batch_census batch;
-    uint64_t message_at; /* When the message came that has had no reply yet, or 0. */
-    uint32_t credit;     /* For prompt replies. */
-    bool holding;        /* ib_serve is due. */
     bool garbling_explained;
 
     struct peer_history peer_history;
@@ -75,7 +74,6 @@ void reader_close(struct reader *reader);
 
 /* Has the program's own polling read the socket, as an answer is likely. */
 void receive_expect(struct roce *roce);
-void receive_note_request_sent(struct roce *roce);
 
 extern const struct link_ops roce_link_ops;
 

@@ -56,6 +56,7 @@ int udp_listen(const struct settings *settings, const struct in6_addr *ip, bool 
 void udp_prepare_to_read(int fd)
 {
     set(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_WANTED);
+    set(fd, SOL_SOCKET, SO_RXQ_OVFL, 1);
     set(fd, IPPROTO_UDP, UDP_GRO, 1);
     set(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1); /* RoCE's UDP checksum is usually 0. */
     if (set(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1) < 0)

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-struct flight {
+struct transit {
     struct list link;
     uint64_t arrival;
     struct station *to;
@@ -35,19 +35,21 @@ static void launch(struct station *to, const struct packet *packet, const struct
 {
     uint32_t length = headers_packet_size(packet);
     assert_int_not_equal(length, 0);
-    struct flight *flight = malloc(sizeof(*flight) + length);
+    struct transit *flight = malloc(sizeof(*flight) + length);
     assert_non_null(flight);
-    *flight = (struct flight){.arrival = network.now + network.weather.delay,
-                              .to = to,
-                              .path = *packet->path,
-                              .length = length};
+    *flight = (struct transit){.arrival = network.now + network.weather.delay,
+                               .to = to,
+                               .path = *packet->path,
+                               .length = length};
     assert_true(buffer_read(payload, headers_encode(flight->bytes, packet)));
+    to->busy_until = max_u64(to->busy_until, network.now) + network.weather.packet_time;
+    flight->arrival += to->busy_until - network.now;
     if (chance(network.weather.reordering))
         flight->arrival += random_below(&network.random, (uint32_t)network.weather.extra_delay);
 
     struct list *later = &network.flights;
     while (later->previous != &network.flights &&
-           container_of(later->previous, struct flight, link)->arrival > flight->arrival)
+           container_of(later->previous, struct transit, link)->arrival > flight->arrival)
         later = later->previous;
     list_append(later, &flight->link);
     to->most_in_flight = max_u32(to->most_in_flight, ++to->in_flight);
@@ -72,13 +74,25 @@ static enum send_result send_packet(struct link *link, struct route *route,
     struct packet sized = *packet;
     sized.fragment.payload.length = payload->length;
     network.sent++;
-    if (chance(network.weather.loss))
+    const struct weather *weather = &network.weather;
+    if (chance(weather->loss) || (weather->drops && weather->drops(&sized)) ||
+        (weather->queue_limit && to->in_flight >= weather->queue_limit))
         network.lost++;
     else
         launch(to, &sized, payload);
     if (chance(network.weather.duplication))
         launch(to, &sized, payload);
     return SEND_DONE;
+}
+
+/* It arrives at once. */
+static void notify_congestion(struct link *link, struct route *route, const struct packet *packet)
+{
+    (void)route;
+    struct station *to = &network.stations[link == &network.stations[0].link];
+    container_of(link, struct station, link)->notifications++;
+    assert_true(
+        congestion_take_notification(&to->ib, packet->destination_qp, &packet->path->source));
 }
 
 static void flush(struct link *link)
@@ -115,7 +129,8 @@ static void on_event(struct context *context, const struct event *event)
 static void station_start(struct station *station, uint32_t number)
 {
     static const struct hca_ops hca_ops = {.start = start, .transport_for = transport_for};
-    static const struct link_ops link_ops = {capacity, send_packet, .flush = flush};
+    static const struct link_ops link_ops = {capacity, send_packet, .flush = flush,
+                                             .notify_congestion = notify_congestion};
     struct settings settings;
     settings_init(&settings);
     struct host host = {.interface = {"eth0", 2, 9000, {2}}, .address_count = 1};
@@ -129,8 +144,8 @@ static void station_start(struct station *station, uint32_t number)
     station->ib.find_route = find_route;
     station->link.ops = &link_ops;
     list_init(&station->link.waiting);
-    if (network.weather.shared_window)
-        budget_init(&station->budget, &station->link, &station->hca);
+    if (!network.weather.plain[number - 1])
+        congestion_init(&station->congestion, &station->link, &station->hca);
     station->context.on_event = on_event;
     context_open(&station->context, &station->hca.devices[0]);
     assert_int_equal(pd_create(&station->context, &station->pd), 0);
@@ -155,10 +170,10 @@ void network_stop(void)
         hca_destroy(&network.stations[i].hca);
     }
     for (struct list *node; (node = list_pop(&network.flights));)
-        free(container_of(node, struct flight, link));
+        free(container_of(node, struct transit, link));
 }
 
-static void land(struct flight *flight)
+static void land(struct transit *flight)
 {
     struct packet packet;
     assert_true(headers_decode(&packet, flight->bytes, flight->length));
@@ -172,7 +187,7 @@ static uint64_t next_arrival(void)
 {
     return list_is_empty(&network.flights)
                ? NEVER
-               : container_of(network.flights.next, struct flight, link)->arrival;
+               : container_of(network.flights.next, struct transit, link)->arrival;
 }
 
 bool network_step(void)
@@ -180,7 +195,9 @@ bool network_step(void)
     uint64_t next = next_arrival();
     for (size_t i = 0; i < 2; i++) {
         next = min_u64(next, timers_deadline(&network.stations[i].hca.timers));
-        if (!list_is_empty(&network.stations[i].link.waiting))
+        next = min_u64(next, timers_deadline(&network.stations[i].congestion.probes));
+        if (!list_is_empty(&network.stations[i].link.waiting) ||
+            network.stations[i].congestion.blocked)
             next = min_u64(next, network.now + MICROSECOND);
     }
     if (next == NEVER)
@@ -188,9 +205,10 @@ bool network_step(void)
     network.now = max_u64(network.now, next);
     for (uint32_t batch = 1 + random_below(&network.random, 16);
          batch > 0 && next_arrival() <= network.now; batch--)
-        land(container_of(list_pop(&network.flights), struct flight, link));
+        land(container_of(list_pop(&network.flights), struct transit, link));
     for (size_t i = 0; i < 2; i++) {
         ib_serve(&network.stations[i].link);
+        congestion_poll(&network.stations[i].congestion);
         timers_run(&network.stations[i].hca.timers, network.now);
     }
     return true;
@@ -211,7 +229,7 @@ void network_connect(const struct qp_init init[2], struct ibv_qp_attr attr, stru
     attr.port_num = 1;
     attr.rq_psn = attr.sq_psn;
     attr.max_dest_rd_atomic = attr.max_rd_atomic;
-    attr.retry_cnt = attr.rnr_retry = 7;
+    attr.rnr_retry = 7;
     attr.qp_access_flags =
         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     for (size_t i = 0; i < 2; i++) {

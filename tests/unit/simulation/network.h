@@ -3,24 +3,31 @@
 #pragma once
 
 #include "core/cq.h"
-#include "protocol/ib/link.h"
+#include "protocol/ib/congestion.h"
 
 struct weather {
     uint32_t loss, duplication, reordering, blocking; /* Each in percent of the packets. */
     uint64_t delay;                                   /* Of every packet. */
     uint64_t extra_delay;                             /* At most, for those that are reordered. */
     uint32_t window;
-    bool shared_window;
+    /* For each station: whether it does without congestion control, and so keeps nothing that
+     * follows a gap and goes back for every loss, as Soft-RoCE does. */
+    bool plain[2];
+    uint64_t packet_time; /* If set, packets to a station queue, and each takes this long. */
+    uint32_t queue_limit; /* If set, a station drops packets when this many are on their way. */
+    bool (*drops)(const struct packet *packet); /* Optional: chooses further packets to lose. */
 };
 
 struct station {
     struct hca hca;
     struct ib_transport ib;
     struct link link;
-    struct budget budget;
+    struct congestion congestion;
     struct context context;
     struct pd *pd;
     uint32_t in_flight, most_in_flight; /* Packets on their way here. */
+    uint64_t busy_until;                /* Nothing that is sent here now arrives before this. */
+    uint32_t notifications;             /* Of congestion, that it has sent. */
 };
 
 struct network {
@@ -40,5 +47,5 @@ void network_stop(void);
 bool network_step(void);
 
 /* Connects a new QP of each station to the other's. `attr` gives the MTU, the first PSN (sq_psn),
- * the timers and the READ depth. */
+ * the timers, retry_cnt and the READ depth. */
 void network_connect(const struct qp_init init[2], struct ibv_qp_attr attr, struct qp *qps[2]);
