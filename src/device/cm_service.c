@@ -190,14 +190,28 @@ static void explain_silence(struct cm *cm, const struct cm_route *route)
     cause_set("%s: %s", so_far, cause_text());
 }
 
+static void explain_absence(struct cm *cm, const struct cm_route *route,
+                            const struct cm_message *request)
+{
+    (void)cm;
+    const struct hca *hca = &service.adapter->hca;
+    const char *nothing = cm_reject_reason_text(CM_REJECT_INVALID_SERVICE_ID);
+    if (!route->same_host && !host_lists(&hca->host, &route->path.destination_gid))
+        cause_set("%s; or the listener there is bound to loopback, which softhca keeps private, or "
+                  "runs with --local or as another user or fabric than has its UDP port",
+                  nothing);
+    else if (!cm_ports_explain_absence(hca, request))
+        cause_set("%s", nothing);
+}
+
 static void warn(struct cm *cm, const struct cm_route *route)
 {
     (void)cm;
     explain("connection with %s", address_format(&route->path.destination_gid).text);
 }
 
-static const struct cm_environment environment = {now, send_message, find_listener, explain_silence,
-                                                  warn};
+static const struct cm_environment environment = {
+    now, send_message, find_listener, explain_silence, warn, explain_absence};
 
 void cm_service_start(struct adapter *adapter)
 {
@@ -212,6 +226,7 @@ void cm_service_start(struct adapter *adapter)
     };
     cm_init(&service.cm, &environment, &hca->timers, hca->node, random_next(&hca->random));
     service.cm.patient = hca->settings.patient;
+    service.cm.max_read_depth = (uint8_t)hca->settings.limits.max_qp_rd_atom;
     gsi_register(&service.agent);
 }
 
@@ -234,7 +249,7 @@ static int listen_on(struct cm_endpoint *endpoint, int backlog)
     int error = hca_start(endpoint->hca);
     if (!error)
         error = cm_ports_listen(endpoint);
-    if (!error)
+    if (!error && (!address_is_loopback(&endpoint->local.ip) || endpoint->hca->settings.wire))
         wire_expect_packets(adapter_of(endpoint->hca));
     return error;
 }
@@ -262,14 +277,7 @@ static int connect_to(struct cm_endpoint *endpoint, const struct rdma_conn_param
     return cm_connect(&service.cm, endpoint, &route, parameters);
 }
 
-static void release(struct cm_endpoint *endpoint)
-{
-    cm_release(endpoint);
-    cm_ports_release(endpoint);
-}
-
 const struct connection_manager cm_service_manager = {
-    .bind = cm_ports_bind,
     .listen = listen_on,
     .connect = connect_to,
     .accept = cm_accept,
@@ -277,5 +285,5 @@ const struct connection_manager cm_service_manager = {
     .disconnect = cm_disconnect,
     .establish = cm_establish,
     .qp_attributes = cm_qp_attributes,
-    .release = release,
+    .release = cm_release,
 };

@@ -10,6 +10,7 @@
 
 static const struct mad_field req_fields[] = {
     FIELD(local_id, 0, 0, 32),
+    FIELD(ece.vendor_id, 5, 0, 24),
     FIELD(service_id, 8, 0, 64),
     FIELD(ca_guid, 16, 0, 64),
     FIELD(qkey, 28, 0, 32),
@@ -107,6 +108,14 @@ static const struct layout *layout_of(enum cm_kind kind)
     return &layouts[kind - CM_REQ];
 }
 
+/* A REP spreads its vendor ID over three bytes that were once reserved. */
+static const uint8_t rep_vendor_bytes[] = {15, 19, 23};
+
+static bool has_ece(enum cm_kind kind)
+{
+    return kind == CM_REQ || kind == CM_REP;
+}
+
 int cm_message_decode(struct cm_message *message, const uint8_t mad[MAD_SIZE])
 {
     struct mad_header header;
@@ -128,6 +137,10 @@ int cm_message_decode(struct cm_message *message, const uint8_t mad[MAD_SIZE])
     mad_fields_decode(layout->fields, layout->field_count, message, mad + MAD_HEADER_SIZE);
     memcpy(message->private_data, mad + MAD_SIZE - layout->private_data_size,
            layout->private_data_size);
+    message->ece.options = has_ece(message->kind) ? header.attribute_modifier : 0;
+    for (size_t i = 0; message->kind == CM_REP && i < ARRAY_SIZE(rep_vendor_bytes); i++)
+        message->ece.vendor_id =
+            message->ece.vendor_id << 8 | mad[MAD_HEADER_SIZE + rep_vendor_bytes[i]];
     return 0;
 }
 
@@ -139,6 +152,7 @@ void cm_message_encode(const struct cm_message *message, uint8_t mad[MAD_SIZE])
         .method = UMAD_METHOD_SEND,
         .transaction_id = message->transaction_id,
         .attribute = (uint16_t)message->kind,
+        .attribute_modifier = has_ece(message->kind) ? message->ece.options : 0,
     };
     const struct layout *layout = layout_of(message->kind);
     memset(mad, 0, MAD_SIZE);
@@ -146,6 +160,9 @@ void cm_message_encode(const struct cm_message *message, uint8_t mad[MAD_SIZE])
     mad_fields_encode(layout->fields, layout->field_count, message, mad + MAD_HEADER_SIZE);
     memcpy(mad + MAD_SIZE - layout->private_data_size, message->private_data,
            layout->private_data_size);
+    for (size_t i = 0; message->kind == CM_REP && i < ARRAY_SIZE(rep_vendor_bytes); i++)
+        mad[MAD_HEADER_SIZE + rep_vendor_bytes[i]] =
+            (uint8_t)(message->ece.vendor_id >> (16 - 8 * i));
 }
 
 uint8_t cm_private_data_size(enum cm_kind kind)

@@ -58,6 +58,12 @@ enum cm_transport {
 
 #define CM_EXTENDED_TRANSPORT_XRC 1
 
+/* Enhanced connection establishment: a vendor's own options, which a REQ and a REP only carry. */
+struct cm_ece {
+    uint32_t vendor_id; /* 24 bits. */
+    uint32_t options;
+};
+
 /* Any message. "Local" is its sender. Each kind carries some of the members; the rest are 0. A
  * timeout is 4.096 us times 2 to the power given. */
 struct cm_message {
@@ -71,6 +77,7 @@ struct cm_message {
     uint32_t qkey, starting_psn;
     uint16_t pkey;
     uint16_t reason; /* Of a REJ; the status of a SIDR_REP. */
+    struct cm_ece ece;
 
     /* The primary path of a REQ. */
     struct in6_addr local_gid, remote_gid;

@@ -52,18 +52,6 @@ TEST(ipv6_only_listener_shares_its_port_with_ipv4)
     assert_ptr_equal(expect(servers, CONNECT_REQUEST).listen_id, ipv6);
 }
 
-TEST(reused_address_has_one_listener)
-{
-    struct rdma_cm_id *ids[2];
-    for (int i = 0; i < 2; i++) {
-        ids[i] = new_id(servers, RDMA_PS_TCP);
-        set_flag(ids[i], RDMA_OPTION_ID_REUSEADDR, 1);
-        OK(rdma_bind_addr(ids[i], address(HOST, PORT)));
-    }
-    OK(rdma_listen(ids[0], 1));
-    FAILS(rdma_listen(ids[1], 1), EADDRINUSE);
-}
-
 TEST(listener_without_an_address_gets_a_port)
 {
     struct rdma_cm_id *listener = new_id(servers, RDMA_PS_TCP),

@@ -96,6 +96,55 @@ TEST(reject_carries_its_reason_and_data)
     assert_int_equal(query_qp(client).qp_state, IBV_QPS_ERR);
 }
 
+TEST(failed_accept_rejects_the_client)
+{
+    static const char too_long[197];
+    listen_on(HOST, RDMA_PS_TCP, 1);
+    start_connecting(HOST);
+    struct rdma_cm_id *server = expect(servers, CONNECT_REQUEST).id;
+    add_qp(server);
+    FAILS(rdma_accept(server, &(struct rdma_conn_param){.private_data = too_long,
+                                                        .private_data_len = sizeof(too_long)}),
+          EINVAL);
+    expect_status(clients, RDMA_CM_EVENT_REJECTED, CONSUMER);
+}
+
+static void assert_remote_ece(struct rdma_cm_id *id, uint32_t options)
+{
+    struct ibv_ece ece;
+    OK(rdma_get_remote_ece(id, &ece));
+    assert_int_equal(ece.vendor_id, 0x123456);
+    assert_int_equal(ece.options, options);
+}
+
+TEST(ece_crosses_in_both_directions)
+{
+    listen_on(HOST, RDMA_PS_TCP, 1);
+    struct rdma_cm_id *client = resolved(HOST, RDMA_PS_TCP);
+    OK(rdma_set_local_ece(client, &(struct ibv_ece){0x123456, 0xabcd1234, 0}));
+    OK(rdma_connect(client, &(struct rdma_conn_param){.qp_num = 0x120}));
+    struct rdma_cm_id *server = expect(servers, CONNECT_REQUEST).id;
+    assert_remote_ece(server, 0xabcd1234);
+    OK(rdma_set_local_ece(server, &(struct ibv_ece){0x123456, 0x5678, 0}));
+    OK(rdma_accept(server, &(struct rdma_conn_param){.qp_num = 0x121}));
+    expect(clients, CONNECT_RESPONSE);
+    assert_remote_ece(client, 0x5678);
+}
+
+TEST(ack_timeout_beyond_the_largest_is_the_largest)
+{
+    listen_on(HOST, RDMA_PS_TCP, 1);
+    struct rdma_cm_id *client = resolved(HOST, RDMA_PS_TCP);
+    OK(rdma_set_option(client, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &(uint8_t){40}, 1));
+    add_qp(client);
+    OK(rdma_connect(client, NULL));
+    struct rdma_cm_id *server = accept_next();
+    expect(clients, ESTABLISHED);
+    assert_int_equal(query_qp(client).timeout, 31);
+    OK(rdma_notify(server, IBV_EVENT_PATH_MIG));
+    assert_carries_data(client, server);
+}
+
 TEST(no_listener_is_rejected)
 {
     listen_on(HOST, RDMA_PS_UDP, 1);

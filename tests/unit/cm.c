@@ -105,6 +105,20 @@ TEST(both_ends_get_matching_attributes)
     assert_int_equal(server_rtr.path_mtu, IBV_MTU_1024);
 }
 
+TEST(read_depths_beyond_the_devices_are_lowered)
+{
+    pair.cms[CLIENT].max_read_depth = 16;
+    pair_connect(IBV_QPT_RC, 0x20);
+    pair_run(MOMENT);
+    const struct rdma_conn_param deep = {
+        .responder_resources = 128, .initiator_depth = 128, .qp_num = 0x1000};
+    assert_int_equal(cm_accept(&server->endpoint, &deep), 0);
+    pair_run(MOMENT);
+    assert_int_equal(client->last.parameters.initiator_depth, 16);
+    assert_int_equal(attributes_of(client, IBV_QPS_RTR).max_dest_rd_atomic, 16);
+    assert_int_equal(attributes_of(client, IBV_QPS_RTS).max_rd_atomic, 16);
+}
+
 TEST(xrc_target_gives_its_number_in_the_ee_context)
 {
     reach_reply(IBV_QPT_XRC_SEND, 0x20);
@@ -434,6 +448,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH(linux, both_ends_get_matching_attributes),
+        WITH(linux, read_depths_beyond_the_devices_are_lowered),
         WITH(linux, xrc_target_gives_its_number_in_the_ee_context),
         WITH(linux, silence_is_unreachable_after_as_long_as_on_linux),
         WITH(linux, patience_has_no_limit),

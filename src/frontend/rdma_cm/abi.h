@@ -33,3 +33,25 @@
 #undef RDMA_MC_JOIN_FLAG_FULLMEMBER
 #undef RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER
 #undef RDMA_MC_JOIN_FLAG_RESERVED
+
+/* What Linux 6.18 added, under names that its header does not use. */
+enum {
+    COMMAND_RESOLVE_IB_SERVICE = 23,
+    COMMAND_WRITE_CM_EVENT = 24,
+
+    EVENT_ADDRINFO_ERROR = 17,
+    EVENT_USER = 18,
+    EVENT_INTERNAL = 19,
+};
+
+struct resolve_ib_service_command {
+    uint32_t id, reserved;
+    uint64_t service_id;
+    char service_name[64];
+    uint32_t flags, reserved_too;
+};
+
+struct write_cm_event_command {
+    uint32_t id, reserved, event, status;
+    uint64_t argument; /* The first member of a union, whose others Linux does not read. */
+};

@@ -1,8 +1,10 @@
 /* The commands of a handshake, which check their input and go to the connection manager. */
 #include "frontend/rdma_cm/id.h"
 
+#include <stdio.h>
+
 #include "core/strict/strict.h"
-#include "wire/mad_cm.h"
+#include "device/cm_ports.h"
 
 /* Linux's default for net.rdma_ucm.max_backlog. */
 #define MAX_BACKLOG 1024
@@ -22,6 +24,11 @@ static struct rdma_conn_param parameters_of(const struct rdma_ucm_conn_param *us
     };
 }
 
+static struct cm_ece ece_of(const struct rdma_ucm_ece *user)
+{
+    return (struct cm_ece){user->vendor_id & 0xffffff, user->attr_mod};
+}
+
 int command_listen(struct call *call)
 {
     struct id *id = call->id;
@@ -32,7 +39,9 @@ int command_listen(struct call *call)
         return id_refuse_state(id);
     uint32_t backlog = call->in.listen.backlog;
     id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
-    error = id->channel->manager->listen(&id->endpoint, (int)id->backlog);
+    error = cm_ports_stop_sharing(&id->endpoint);
+    if (!error)
+        error = id->channel->manager->listen(&id->endpoint, (int)id->backlog);
     if (!error)
         id->state = ID_LISTENING;
     return error;
@@ -46,6 +55,7 @@ int command_connect(struct call *call)
     if (id->state != ID_ROUTE_RESOLVED)
         return id_refuse_state(id);
     const struct rdma_conn_param parameters = parameters_of(&call->in.connect.conn_param);
+    id->endpoint.ece = ece_of(&call->in.connect.ece);
     bool doomed = unlikely(id->endpoint.hca->faults) && doom_connection(id);
     int error = doomed ? 0 : id->channel->manager->connect(&id->endpoint, &parameters);
     if (!error)
@@ -56,6 +66,15 @@ int command_connect(struct call *call)
 static int require_connection(const struct id *id)
 {
     return id->state == ID_CONNECTING ? 0 : id_refuse_state(id);
+}
+
+/* As on Linux, the client need not wait for the server to destroy its identifier. */
+static void reject_after_failure(struct id *id)
+{
+    char cause[CAUSE_SIZE];
+    snprintf(cause, sizeof(cause), "%s", cause_text());
+    id->channel->manager->reject(&id->endpoint, CM_REJECT_CONSUMER, NULL, 0);
+    cause_set("%s", cause);
 }
 
 int command_accept(struct call *call)
@@ -71,9 +90,12 @@ int command_accept(struct call *call)
     const uint64_t uid = id->uid;
     const struct rdma_conn_param parameters = parameters_of(&in->conn_param);
     id->uid = in->uid;
+    id->endpoint.ece = ece_of(&in->ece);
     error = id->channel->manager->accept(&id->endpoint, &parameters);
-    if (error)
+    if (error) {
         id->uid = uid;
+        reject_after_failure(id);
+    }
     return error;
 }
 
@@ -104,8 +126,11 @@ int command_notify(struct call *call)
     int error = require_connection(call->id);
     if (error || !manager->establish)
         return error;
+    /* No message of a connection has any other path to take. */
+    if (call->in.notify.event == IBV_EVENT_PATH_MIG)
+        return 0;
     if (call->in.notify.event != IBV_EVENT_COMM_EST)
-        return refuse(EINVAL, "event %u is not IBV_EVENT_COMM_EST, and there is no alternate path",
+        return refuse(EINVAL, "event %u is neither IBV_EVENT_COMM_EST nor IBV_EVENT_PATH_MIG",
                       call->in.notify.event);
     return manager->establish(&call->id->endpoint);
 }

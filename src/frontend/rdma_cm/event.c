@@ -75,6 +75,7 @@ static void explain_failure(const struct cm_endpoint *endpoint, const struct cm_
         [RDMA_CM_EVENT_UNREACHABLE] = "UNREACHABLE",
         [RDMA_CM_EVENT_REJECTED] = "REJECTED",
         [RDMA_CM_EVENT_DISCONNECTED] = "DISCONNECTED",
+        [EVENT_ADDRINFO_ERROR] = "ADDRINFO_ERROR",
     };
     const char *name = event->type < ARRAY_SIZE(names) ? names[event->type] : NULL;
     explain("rdma_cm event %s, status %d, for %s port %u", name ? name : "of failure",
@@ -142,6 +143,7 @@ void event_report(struct cm_endpoint *endpoint, const struct cm_event *event)
         queued->response.id = id->handle;
     }
     queued->response.status = (uint32_t)event->status;
+    queued->response.ece = (struct rdma_ucm_ece){event->ece.vendor_id, event->ece.options};
     if (endpoint->qp_type == IBV_QPT_UD)
         describe_service(&queued->response.param.ud, endpoint, event);
     else
@@ -170,5 +172,23 @@ int command_get_event(struct call *call)
         event->membership->events_read++;
     list_remove(&event->link);
     recycle(event, event->request ? event->request : event->owner);
+    return 0;
+}
+
+int command_write_cm_event(struct call *call)
+{
+    const struct write_cm_event_command *in = &call->in.write_cm_event;
+    if (in->event != EVENT_USER && in->event != EVENT_INTERNAL)
+        return refuse(EINVAL, "a program may not write an event of type %u", in->event);
+    if (!call->id->uid)
+        return refuse(EINVAL, "the identifier has no events until its request is accepted");
+    int error = mailbox_make_room(&call->channel->mailbox);
+    if (error)
+        return error;
+    struct queued_event *event = event_queue(call->id, (enum rdma_cm_event_type)in->event);
+    if (!event)
+        return -ENOMEM;
+    event->response.status = in->status;
+    memcpy(&event->response.param, &in->argument, sizeof(in->argument));
     return 0;
 }

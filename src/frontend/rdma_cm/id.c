@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/cm_ports.h"
+
 #define MAX_IDS (1U << 24)
 
 static struct table ids;
@@ -112,6 +114,7 @@ static struct cm_endpoint *spawn(struct cm_endpoint *listening, const struct cm_
 void id_destroy(struct id *id)
 {
     id->channel->manager->release(&id->endpoint);
+    cm_ports_release(&id->endpoint);
     list_for_each (struct membership, membership, &id->memberships, link)
         membership_destroy(membership);
     list_for_each (struct queued_event, event, &id->events, link)

@@ -92,6 +92,8 @@ struct call {
         struct rdma_ucm_get_event get_event;
         struct rdma_ucm_set_option set_option;
         struct rdma_ucm_migrate_id migrate_id;
+        struct resolve_ib_service_command resolve_ib_service;
+        struct write_cm_event_command write_cm_event;
     } in;
     union {
         uint32_t number; /* A handle, or a count of events. */
@@ -140,6 +142,7 @@ struct queued_event *event_queue(struct id *owner, enum rdma_cm_event_type type)
 void event_discard(struct queued_event *event);
 void event_move(struct queued_event *event, struct channel *from, struct channel *to);
 int command_get_event(struct call *call);
+int command_write_cm_event(struct call *call);
 
 /* address.c */
 
@@ -162,6 +165,7 @@ int command_bind_ip(struct call *call);
 int command_bind(struct call *call);
 int command_resolve_ip(struct call *call);
 int command_resolve_addr(struct call *call);
+int command_resolve_ib_service(struct call *call);
 
 /* neighbour.c */
 

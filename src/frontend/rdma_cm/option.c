@@ -14,9 +14,8 @@ static int set_byte(struct id *id, uint32_t name, uint8_t value)
     }
     if (endpoint->qp_type != IBV_QPT_RC && endpoint->qp_type != IBV_QPT_XRC_SEND)
         return refuse(EINVAL, "only RC and XRC senders have an ACK timeout");
-    if (value > MAX_ACK_TIMEOUT)
-        return refuse(EINVAL, "the ACK timeout is %u, and at most %d", value, MAX_ACK_TIMEOUT);
-    id->ack_timeout = value;
+    /* Linux takes any value. The largest that a QP can have already means hours. */
+    id->ack_timeout = (uint8_t)min_u32(value, MAX_ACK_TIMEOUT);
     id->ack_timeout_set = true;
     return 0;
 }

@@ -66,6 +66,10 @@ static const struct command commands[] = {
                             GIVES_NUMBER(destroy_id)},
     COMMAND(MIGRATE_ID) = {"rdma_migrate_id", command_migrate_id, IN(migrate_id), NO_ID,
                            GIVES_NUMBER(migrate_id)},
+    [COMMAND_RESOLVE_IB_SERVICE] = {"rdma_resolve_addrinfo", command_resolve_ib_service,
+                                    sizeof(struct resolve_ib_service_command), 0, NO_RESPONSE},
+    [COMMAND_WRITE_CM_EVENT] = {"rdma_write_cm_event", command_write_cm_event,
+                                sizeof(struct write_cm_event_command), 0, NO_RESPONSE},
 };
 
 static int run_locked(const struct command *command, struct call *call)

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "device/cm_ports.h"
 #include "os/routing.h"
 
 /* Linux needs no time for a neighbour that it knows. We cannot see which those are. */
@@ -22,6 +23,17 @@ static struct in6_addr loopback_of(const struct in6_addr *like)
                                       : in6addr_loopback;
 }
 
+static bool is_mapped(const struct cm_address *address)
+{
+    return address->family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->ip);
+}
+
+static int refuse_mapped(int error, const struct cm_address *address)
+{
+    return refuse(error, "rdma_cm takes no IPv4-mapped address: give %s as AF_INET",
+                  address_format(&address->ip).text);
+}
+
 static int id_bind(struct id *id, const struct cm_address *address)
 {
     struct cm_endpoint *endpoint = &id->endpoint;
@@ -29,15 +41,21 @@ static int id_bind(struct id *id, const struct cm_address *address)
         return id_refuse_state(id);
     if (address->family == AF_IB && hca_is_iwarp(endpoint->hca))
         return refuse(EAFNOSUPPORT, "iWARP has no AF_IB addresses");
+    if (is_mapped(address))
+        return refuse_mapped(EADDRNOTAVAIL, address);
     endpoint->local = *address;
-    if (!id->family_only_set && address->family == AF_INET6 && address_is_wildcard(&address->ip))
+    if (!id->family_only_set && address->family == AF_INET6 &&
+        (address->port || address_is_wildcard(&address->ip)))
         endpoint->family_only = routing_defaults_to_ipv6_only();
     /* As on Linux, loopback names no device. libfabric binds to it to ask for every interface. */
     bool names_device = !address_is_wildcard(&address->ip) && !address_is_loopback(&address->ip);
     int error = names_device ? address_locate(endpoint) : 0;
     if (!error)
+        error = cm_ports_bind(endpoint);
+    if (!error && id->channel->manager->bind)
         error = id->channel->manager->bind(endpoint);
     if (error) {
+        cm_ports_release(endpoint);
         endpoint->local = (struct cm_address){0};
         endpoint->port_number = 0;
         return error;
@@ -159,6 +177,8 @@ static int resolve_user_addresses(struct id *id, const void *user_source, size_t
     if (source.family != destination.family)
         return refuse(EINVAL, "the source address has family %u, and the destination %u",
                       source.family, destination.family);
+    if (is_mapped(&destination))
+        return refuse_mapped(ENETUNREACH, &destination);
     source.scope = source.scope ? source.scope : destination.scope;
     return resolve(id, source, destination, timeout_ms);
 }
@@ -177,4 +197,19 @@ int command_resolve_addr(struct call *call)
         return refuse(EINVAL, "the destination is empty, or a reserved field is set");
     return resolve_user_addresses(call->id, in->src_size ? &in->src_addr : NULL, in->src_size,
                                   &in->dst_addr, in->dst_size, in->timeout_ms);
+}
+
+/* The subnet administrator takes no registrations, so it has no service to find. */
+int command_resolve_ib_service(struct call *call)
+{
+    struct id *id = call->id;
+    int error = id->state == ID_BOUND ? id_require_device(id) : id_refuse_state(id);
+    if (error)
+        return error;
+    if (id->endpoint.hca->settings.link != LINK_IB)
+        return refuse(EOPNOTSUPP,
+                      "only InfiniBand has a subnet administrator to ask for a service");
+    cause_set("no service is registered with the subnet administrator");
+    event_report_status(id, (enum rdma_cm_event_type)EVENT_ADDRINFO_ERROR, -ENOENT);
+    return 0;
 }

@@ -82,6 +82,7 @@ int cm_connect(struct cm *cm, struct cm_endpoint *endpoint, const struct cm_rout
 
     struct cm_message request = cm_compose(connection, datagram ? CM_SIDR_REQ : CM_REQ);
     request.service_id = cm_service_id(endpoint->port_space, endpoint->remote.port);
+    request.ece = endpoint->ece;
     request.pkey = route->path.pkey;
     describe_path(&request, connection);
     describe_qp(&request, connection, parameters);
@@ -102,8 +103,7 @@ static void take_rep(struct cm_connection *connection, const struct cm_message *
     connection->remote_qp_number =
         connection->qp_type == IBV_QPT_XRC_SEND ? rep->ee_context : rep->qp_number;
     connection->send_psn = rep->starting_psn;
-    connection->initiator_depth = rep->responder_resources;
-    connection->responder_resources = rep->initiator_depth;
+    cm_take_read_depths(connection, rep);
     connection->rnr_retry_count = rep->rnr_retry_count;
     /* Add the peer's delay in acknowledging to the round trip, to the nearest power of two. */
     if (rep->target_ack_delay + 1 >= connection->ack_timeout)
@@ -122,6 +122,7 @@ static void take_rep(struct cm_connection *connection, const struct cm_message *
     struct cm_event event = {
         .type = RDMA_CM_EVENT_CONNECT_RESPONSE,
         .parameters = cm_private_data(rep, 0),
+        .ece = rep->ece,
     };
     event.parameters.responder_resources = connection->responder_resources;
     event.parameters.initiator_depth = connection->initiator_depth;
@@ -165,9 +166,9 @@ void cm_on_sidr_rep(struct cm_connection *connection, const struct cm_message *r
     } else {
         event.type = RDMA_CM_EVENT_UNREACHABLE;
         event.status = rep->reason;
-        cause_set("%s", cm_reject_reason_text(rep->reason == CM_SIDR_UNSUPPORTED
-                                                  ? CM_REJECT_INVALID_SERVICE_ID
-                                                  : CM_REJECT_CONSUMER));
+        cm_explain_refusal(connection, rep->reason == CM_SIDR_UNSUPPORTED
+                                           ? CM_REJECT_INVALID_SERVICE_ID
+                                           : CM_REJECT_CONSUMER);
     }
     cm_report(connection, &event);
     cm_connection_free(connection);

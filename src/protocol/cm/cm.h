@@ -42,13 +42,18 @@ struct cm_environment {
 
     /* Tells the user of trouble that has not yet become an event. The thread's cause has it. */
     void (*warn)(struct cm *cm, const struct cm_route *route);
+
+    /* Optional. Told that nothing listens for `request`, sets a cause that says more than that. */
+    void (*explain_absence)(struct cm *cm, const struct cm_route *route,
+                            const struct cm_message *request);
 };
 
 struct cm {
     const struct cm_environment *environment;
     struct timers *timers;
     uint32_t node;
-    bool patient; /* Waits for ever for an answer to a request or a reply. */
+    bool patient;           /* Waits for ever for an answer to a request or a reply. */
+    uint8_t max_read_depth; /* Of a QP. What a peer names is lowered to it. */
 
     uint64_t random;
     uint32_t next_id;

@@ -48,10 +48,21 @@ static struct cm_connection *connection_in(void *tree_node)
 void cm_init(struct cm *cm, const struct cm_environment *environment, struct timers *timers,
              uint32_t node, uint64_t seed)
 {
-    *cm = (struct cm){.environment = environment, .timers = timers, .node = node, .random = seed};
+    *cm = (struct cm){.environment = environment,
+                      .timers = timers,
+                      .node = node,
+                      .max_read_depth = UINT8_MAX,
+                      .random = seed};
     cm->next_id = (uint32_t)random_next(&cm->random);
     list_init(&cm->connections);
     list_init(&cm->peers);
+}
+
+void cm_take_read_depths(struct cm_connection *connection, const struct cm_message *message)
+{
+    uint8_t most = connection->cm->max_read_depth;
+    connection->initiator_depth = (uint8_t)min_u32(message->responder_resources, most);
+    connection->responder_resources = (uint8_t)min_u32(message->initiator_depth, most);
 }
 
 void cm_destroy(struct cm *cm)

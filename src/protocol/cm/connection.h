@@ -69,6 +69,9 @@ void cm_forget_remote_qp(struct cm_connection *connection);
 
 void cm_report(struct cm_connection *connection, const struct cm_event *event);
 
+/* From a REQ or a REP. */
+void cm_take_read_depths(struct cm_connection *connection, const struct cm_message *message);
+
 /* The private data of a received message, as an event has it, less the first `offset` bytes. */
 struct rdma_conn_param cm_private_data(const struct cm_message *message, uint8_t offset);
 
@@ -116,6 +119,9 @@ int cm_send_sidr_rep(struct cm_connection *connection, enum cm_sidr_status statu
 
 /* release.c */
 void cm_send_rej(struct cm_connection *connection, uint16_t reason);
+
+/* Records why the connection's request was refused. */
+void cm_explain_refusal(struct cm_connection *connection, uint16_t reason);
 void cm_on_rej(struct cm_connection *connection, const struct cm_message *rej);
 void cm_on_dreq(struct cm_connection *connection, const struct cm_message *dreq);
 void cm_on_drep(struct cm_connection *connection);

@@ -1,7 +1,7 @@
 /* The interface between the rdma_cm front end and a connection manager: IB CM, or iWARP's.
  *
- * The front end owns identifiers, their states and event queues, and resolves addresses and routes.
- * A manager owns ports and the handshake. Every call, in either direction, holds the device's lock
+ * The front end owns identifiers, their ports, states and event queues, and resolves addresses and
+ * routes. A manager owns the handshake. Every call, in either direction, holds the device's lock
  * and does not block. Failures are a negative errno with a cause. */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
 
-#include "base/util.h"
+#include "wire/mad_cm.h"
 
 struct hca;
 struct cm_endpoint;
@@ -40,6 +40,7 @@ struct cm_event {
      * reverse. The private data is copied during the call. */
     struct rdma_conn_param parameters;
     uint32_t qkey; /* Of a datagram service. */
+    struct cm_ece ece;
 };
 
 /* What the front end does for a manager. Neither calls back into the manager. */
@@ -57,8 +58,9 @@ struct cm_consumer {
 struct cm_endpoint {
     struct hca *hca;
     const struct cm_consumer *consumer;
-    void *state, *binding; /* The manager's own; NULL at first. */
-    bool used;             /* The manager's own: it has had a connection. */
+    void *state;   /* The manager's own; NULL at first. */
+    void *binding; /* Of device/cm_ports.h. */
+    bool used;     /* The manager's own: it has had a connection. */
 
     enum rdma_port_space port_space;
     enum ibv_qp_type qp_type;
@@ -71,13 +73,14 @@ struct cm_endpoint {
     bool reuse_address;
     bool family_only; /* An IPv6 wildcard does not stand for IPv4 too. */
     uint8_t type_of_service;
-    uint32_t qkey; /* Of a datagram endpoint. */
+    uint32_t qkey;     /* Of a datagram endpoint. */
+    struct cm_ece ece; /* For its request or its reply. */
 };
 
 struct connection_manager {
-    /* Reserves endpoint->local, and fills in its port if that is 0. Comes before listen and before
-     * connect. The front end may later narrow a wildcard to the address that the route leaves by.
-     */
+    /* May be NULL. Takes what it needs for endpoint->local, and fills in its port if that is still
+     * 0. Comes before listen and before connect. The front end may later narrow a wildcard to the
+     * address that the route leaves by. */
     int (*bind)(struct cm_endpoint *endpoint);
 
     int (*listen)(struct cm_endpoint *endpoint, int backlog);

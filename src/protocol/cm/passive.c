@@ -85,8 +85,7 @@ static void take_req(struct cm_connection *connection, const struct cm_message *
     connection->remote_guid = req->ca_guid;
     connection->remote_qp_number = req->qp_number;
     connection->send_psn = req->starting_psn;
-    connection->initiator_depth = req->responder_resources;
-    connection->responder_resources = req->initiator_depth;
+    cm_take_read_depths(connection, req);
     connection->retry_count = req->retry_count;
     connection->rnr_retry_count = req->rnr_retry_count;
 }
@@ -120,6 +119,7 @@ static void report_request(struct cm_connection *connection, const struct cm_mes
     struct cm_event event = {
         .type = RDMA_CM_EVENT_CONNECT_REQUEST,
         .parameters = cm_private_data(request, offset),
+        .ece = request->ece,
     };
     event.parameters.responder_resources = request->initiator_depth;
     event.parameters.initiator_depth = request->responder_resources;
@@ -205,6 +205,7 @@ static int send_rep(struct cm_connection *connection, const struct rdma_conn_par
     connection->local_qp_number = parameters->qp_num;
     connection->responder_resources = parameters->responder_resources;
     connection->initiator_depth = parameters->initiator_depth;
+    rep.ece = connection->endpoint->ece;
     rep.ca_guid = connection->route.ca_guid;
     rep.starting_psn = connection->receive_psn;
     rep.responder_resources = parameters->responder_resources;

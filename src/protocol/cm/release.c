@@ -120,6 +120,15 @@ void cm_release_all(struct cm *cm)
             cm_release(connection->endpoint);
 }
 
+void cm_explain_refusal(struct cm_connection *connection, uint16_t reason)
+{
+    struct cm *cm = connection->cm;
+    cause_set("%s", cm_reject_reason_text(reason));
+    if (reason == CM_REJECT_INVALID_SERVICE_ID && cm_is_request(&connection->last_sent) &&
+        cm->environment->explain_absence)
+        cm->environment->explain_absence(cm, &connection->route, &connection->last_sent);
+}
+
 void cm_on_rej(struct cm_connection *connection, const struct cm_message *rej)
 {
     if (!is_in_handshake(connection) && connection->state != CM_ESTABLISHED &&
@@ -132,7 +141,7 @@ void cm_on_rej(struct cm_connection *connection, const struct cm_message *rej)
         cm_wait_for_listener(connection))
         return;
     cm_enter_timewait(connection);
-    cause_set("%s", cm_reject_reason_text(rej->reason));
+    cm_explain_refusal(connection, rej->reason);
     cm_report(connection, &(struct cm_event){.type = RDMA_CM_EVENT_REJECTED,
                                              .status = rej->reason,
                                              .parameters = cm_private_data(rej, 0)});

@@ -115,8 +115,8 @@ static struct cm_endpoint *spawn(struct cm_endpoint *listener, const struct cm_a
 }
 
 static const struct cm_consumer consumer = {record, spawn};
-static const struct cm_environment environment = {read_clock, send_message, find_listener,
-                                                  add_nothing, count_warning};
+static const struct cm_environment environment = {read_clock,  send_message,  find_listener,
+                                                  add_nothing, count_warning, NULL};
 
 static struct cm_address address_of(int side, uint16_t port)
 {
