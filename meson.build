@@ -22,6 +22,9 @@ if get_option('b_sanitize').contains('undefined')
     # Its checks hide from GCC the ranges that make a narrowing safe.
     add_project_arguments('-fno-sanitize-recover=undefined', '-Wno-conversion', language: 'c')
 endif
+if get_option('b_sanitize') != 'none'
+    add_project_arguments('-DSOFTHCA_INVARIANTS', language: 'c')
+endif
 if get_option('fuzz')
     add_project_arguments('-fsanitize=fuzzer-no-link', '-fprofile-instr-generate',
                           '-fcoverage-mapping', language: 'c')

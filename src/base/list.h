@@ -63,6 +63,18 @@ static inline void list_move_all(struct list *to, struct list *from)
     list_init(from);
 }
 
+/* Puts all the nodes of `from`, which is left empty, before those of `to`. */
+static inline void list_move_to_front(struct list *to, struct list *from)
+{
+    if (list_is_empty(from))
+        return;
+    from->previous->next = to->next;
+    to->next->previous = from->previous;
+    to->next = from->next;
+    to->next->previous = to;
+    list_init(from);
+}
+
 /* Declares `item`, a `type *`, for each element. The body may remove that element, and no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type and a declared name take no parentheses. */
 #define list_for_each(type, item, head, member)                                                    \

@@ -22,6 +22,11 @@ int table_add(struct table *table, void *item, uint32_t limit);
 void table_remove(struct table *table, uint32_t index, uint32_t epitaph);
 void table_free(struct table *table);
 
+static inline bool table_has_room(const struct table *table, uint32_t limit)
+{
+    return table->used - table->free_count < limit;
+}
+
 static inline void *table_get(const struct table *table, uint32_t index)
 {
     return index < table->used ? table->slots[index].item : NULL;

@@ -27,6 +27,9 @@ int ah_modify(struct ah *ah, const struct ibv_ah_attr *attr)
     int error = port_resolve(ah->object.context->device, attr, &path);
     if (error)
         return error;
+    if (path.destination_lid >= LID_MULTICAST ||
+        (path.global && gid_is_multicast(&path.destination)))
+        hca_serialize(object_hca(&ah->object));
     ah->attr = *attr;
     ah->path = path;
     return 0;

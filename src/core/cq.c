@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/invariant.h"
 #include "core/qp.h"
 #include "core/strict/strict.h"
 #include "diagnostics/explain.h"
@@ -39,6 +40,7 @@ int cq_create(struct context *context, const struct cq_attr *attr, struct cq **r
         return -ENOMEM;
     cq->attr = *attr;
     cq->overrun_timer.fire = fail_users;
+    seat_init(&cq->seat, context->hca);
     int error = cq_resize(cq, attr->capacity);
     if (error)
         object_destroy(&cq->object);
@@ -52,7 +54,8 @@ int cq_destroy(struct cq *cq)
     int error = object_check_unused(&cq->object);
     if (error)
         return error;
-    timer_stop(&object_hca(&cq->object)->timers, &cq->overrun_timer);
+    timer_stop(&seat_engine(&cq->seat)->timers, &cq->overrun_timer);
+    seat_leave(&cq->seat);
     free(cq->entries);
     object_destroy(&cq->object);
     return 0;
@@ -122,13 +125,14 @@ int cq_resize_dropping(struct cq *cq, uint32_t capacity)
 /* Returns how many entries to take, or an error. */
 static int serve(struct cq *cq, int limit)
 {
-    struct hca *hca = object_hca(&cq->object);
+    struct engine *engine = seat_engine(&cq->seat);
+    invariant(engine_is_guarded(engine));
     if (unlikely(cq->object.strict))
-        strict_poll(hca);
+        strict_poll(object_hca(&cq->object));
     if (cq_ready(cq) == 0)
-        hca_poll(hca);
+        engine_poll(engine);
     if (cq->count > 0)
-        hca->idle = 0;
+        engine->idle = 0;
     else if (unlikely(cq->overrun))
         return refuse(EOVERFLOW, "the CQ overran its %u entries", cq->attr.capacity);
     return limit > 0 ? (int)min_u32(cq_ready(cq), (uint32_t)limit) : 0;
@@ -174,7 +178,7 @@ static void arm(struct cq *cq, enum cq_trigger trigger, uint32_t count, uint32_t
     cq->threshold = count - min_u32(count, cq_unannounced(cq, unread));
     if (cq->threshold == 0)
         cq_notify(cq);
-    hca_expect_sleep(object_hca(&cq->object));
+    engine_expect_sleep(seat_engine(&cq->seat));
 }
 
 void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
@@ -213,7 +217,7 @@ static COLD void overrun(struct cq *cq, const struct cqe *lost)
     else
         explain("CQ overrun");
     object_raise(&cq->object, IBV_EVENT_CQ_ERR);
-    timer_start(&object_hca(&cq->object)->timers, &cq->overrun_timer, 0);
+    timer_start(&seat_engine(&cq->seat)->timers, &cq->overrun_timer, 0);
 }
 
 static inline void announce(struct cq *cq, const struct cqe *cqe)

@@ -1,7 +1,7 @@
 /* Completion queues. */
 #pragma once
 
-#include "core/hca.h"
+#include "core/seat.h"
 
 #define COMPLETION_VECTORS 16
 
@@ -22,7 +22,7 @@ enum cq_trigger {
 
 struct cq;
 
-/* The callbacks run under the lock, from any thread. */
+/* The callbacks run under the lock of the CQ's engine, from any thread. */
 struct cq_attr {
     uint32_t capacity;
     bool timestamps;
@@ -35,6 +35,7 @@ struct cq_attr {
 
 struct cq {
     struct object object;
+    struct seat seat;
     struct cq_attr attr; /* With the capacity granted. */
     struct cqe *entries;
     uint32_t first, count;
@@ -63,8 +64,8 @@ static inline uint32_t cq_ready(const struct cq *cq)
     return cq->count - cq->held;
 }
 
-/* Serves the adapter, then takes up to `limit` completions. Returns how many, or -EOVERFLOW once an
- * overrun CQ is empty. After 0, unlock with device_unlock_idle. */
+/* Serves the CQ's engine, then takes up to `limit` completions. Returns how many, or -EOVERFLOW
+ * once an overrun CQ is empty. After 0, unlock with engine_unlock_idle. */
 int cq_poll(struct cq *cq, int limit, struct ibv_wc *wcs);
 
 /* The same for one whole entry. */

@@ -150,6 +150,7 @@ static int check(const struct hca *hca, const struct fault_rules *rules)
 
 static int add_all(struct hca *hca, const struct fault_rules *rules)
 {
+    hca_serialize(hca);
     if (!hca->faults && !(hca->faults = calloc(1, sizeof(*hca->faults))))
         return refuse(ENOMEM, "there is no memory for the rules");
     hca_recall_grants(hca);

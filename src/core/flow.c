@@ -144,7 +144,7 @@ int flow_create(struct qp *qp, const struct ibv_flow_attr *attr, struct flow **r
     if (attr->type == IBV_FLOW_ATTR_MC_DEFAULT)
         flow->value.ethernet.dst_mac[0] = flow->mask.ethernet.dst_mac[0] = 1;
     /* What has already arrived meets the rules as they were. */
-    loop_poll_cheaply(&qp->hca->loop);
+    engine_catch_up(qp->engine);
     if (error >= 0)
         error = install(qp->hca, flow);
     if (error)
@@ -162,7 +162,7 @@ void flow_spread(struct flow *flow, const struct rss *rss)
 void flow_destroy(struct flow *flow)
 {
     struct hca *hca = flow->qp->hca;
-    loop_poll_cheaply(&hca->loop);
+    engine_catch_up(hca_control(hca));
     list_remove(&flow->link);
     object_drop(&flow->qp->object);
     object_destroy(&flow->object);

@@ -12,7 +12,9 @@ int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *
 {
     *hca = (struct hca){
         .ops = ops, .clock = clock, .random = entropy, .settings = *settings, .host = *host};
-    loop_init(&hca->loop);
+    engines_init(&hca->engines);
+    if (!ops->runs_in_parallel || !ops->runs_in_parallel(settings))
+        hca_serialize(hca);
     list_init(&hca->groups);
     list_init(&hca->flows);
     list_init(&hca->xrcds);
@@ -34,37 +36,11 @@ void hca_destroy(struct hca *hca)
     for (uint32_t i = 0; i < hca->settings.devices; i++)
         free(hca->devices[i].ports);
     strict_stop(hca);
-    table_free(&hca->qps);
+    for (uint32_t i = 0; i < ENGINE_COUNT; i++)
+        table_free(&hca->qps[i]);
     table_free(&hca->srqs);
     table_free(&hca->keys);
     free(hca->faults);
-}
-
-void hca_poll(struct hca *hca)
-{
-    struct loop *loop = &hca->loop;
-    unsigned polls = atomic_load_explicit(&loop->polls, memory_order_relaxed);
-    atomic_store_explicit(&loop->polls, polls + 1, memory_order_relaxed);
-    if (loop_poll(loop))
-        hca->idle = 0;
-}
-
-void hca_expect_sleep(struct hca *hca)
-{
-    hca->loop.polls_at_listen = atomic_load_explicit(&hca->loop.polls, memory_order_relaxed);
-    if (!hca->node)
-        return;
-    if (!hca->loop.program_sleeps)
-        loop_wake(&hca->loop);
-    hca->loop.program_sleeps = true;
-    loop_listen(&hca->loop, true);
-    /* What came before the senders could see that must not wait for the next message. */
-    for (int batches = 0; loop_poll_cheaply(&hca->loop); batches++) {
-        if (batches == 16) {
-            loop_wake(&hca->loop);
-            break;
-        }
-    }
 }
 
 int hca_start(struct hca *hca)

@@ -1,22 +1,26 @@
 /* The adapter: everything that one process has of softhca.
  *
- * One lock guards all of it, transports and connection managers included. Every function in core,
- * protocol and transport expects it held, unless it says otherwise. A front end's own locks are
- * taken before it; only the leaf locks of diagnostics and os are taken after it. */
+ * "The adapter's lock" is the locks of all its engines (engine/engine.h). Every function in core,
+ * protocol and transport expects it held, except that posting, polling and handling packets need
+ * only the lock of their queue's engine. */
 #pragma once
 
 #include "base/table.h"
-#include "base/timer.h"
 #include "core/object.h"
 #include "core/port.h"
-#include "os/lock.h"
-#include "os/loop.h"
+#include "engine/polling.h"
 
 /* Each process of a fabric claims a node number, and its QPs and SRQs are numbered within it. */
 #define NODE_SHIFT 15
 #define NODE_SIZE  (1U << NODE_SHIFT)
 #define NODE_FIRST 1U
 #define NODE_LAST  510U
+
+/* A node's numbers are divided among its engines. A lane is one engine of one node, so a QP's
+ * number says which lane takes its packets. */
+#define LANE_SHIFT 11
+#define LANE_SIZE  (1U << LANE_SHIFT)
+_Static_assert(NODE_SIZE / LANE_SIZE == ENGINE_COUNT, "each engine has a lane");
 
 struct hca_ops;
 
@@ -26,17 +30,21 @@ struct key_cipher {
 };
 
 struct hca {
-    struct lock lock;
+    union {
+        struct engines engines;
+        struct { /* The control engine's. */
+            struct loop loop;
+            struct timers timers;
+            struct lock lock;
+        };
+    };
     const struct hca_ops *ops; /* core/transport.h */
-    struct loop loop;
-    struct timers timers;
-    struct strict *strict; /* NULL without --strict. */
+    struct strict *strict;     /* NULL without --strict. */
     uint64_t (*clock)(void);
     uint32_t node;         /* 0 until ops->start has claimed one. */
-    uint32_t idle;         /* Polls in a row that found nothing. */
     uint64_t random;       /* For base/random.h. */
     struct faults *faults; /* core/fault.h */
-    struct table qps, srqs, keys;
+    struct table qps[ENGINE_COUNT], srqs, keys;
     struct key_cipher cipher;
     struct list groups; /* core/multicast.h */
     struct list flows;  /* core/flow.h */
@@ -50,6 +58,9 @@ struct hca {
     struct device devices[MAX_DEVICES]; /* settings.devices of them. */
 };
 
+_Static_assert(offsetof(struct hca, timers) == offsetof(struct hca, engines.all[0].timers),
+               "they are the control engine's");
+
 /* `entropy` seeds the keys. Needs no lock. */
 int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *settings,
              const struct host *host, uint64_t (*clock)(void), uint64_t entropy);
@@ -59,12 +70,24 @@ void hca_destroy(struct hca *hca);
 
 static inline void hca_lock(struct hca *hca)
 {
-    lock_acquire(&hca->lock);
+    engines_lock(&hca->engines);
 }
 
 static inline void hca_unlock(struct hca *hca)
 {
-    lock_release(&hca->lock);
+    engines_unlock(&hca->engines);
+}
+
+static inline struct engine *hca_control(struct hca *hca)
+{
+    return &hca->engines.all[0];
+}
+
+/* From now on threads take turns. That is for whatever lets the data path change keys, or reach
+ * from one QP to others that share no queue with it. */
+static inline void hca_serialize(struct hca *hca)
+{
+    engines_serialize(&hca->engines);
 }
 
 static inline uint64_t hca_now(const struct hca *hca)
@@ -96,11 +119,31 @@ static inline uint32_t node_of(uint32_t number)
     return number >> NODE_SHIFT;
 }
 
-/* Serves what has arrived, on behalf of a program that is polling. */
-void hca_poll(struct hca *hca);
+static inline uint32_t lane_of(uint32_t number)
+{
+    return number >> LANE_SHIFT;
+}
 
-/* Says that the program may now sleep, so that the background thread takes over at once. */
-void hca_expect_sleep(struct hca *hca);
+static inline uint32_t lane_make(uint32_t node, uint32_t engine)
+{
+    return node * ENGINE_COUNT + engine;
+}
+
+static inline uint32_t lane_node(uint32_t lane)
+{
+    return lane / ENGINE_COUNT;
+}
+
+static inline uint32_t lane_engine(uint32_t lane)
+{
+    return lane % ENGINE_COUNT;
+}
+
+/* Serves a serial adapter, on behalf of a program that is polling. */
+static inline void hca_poll(struct hca *hca)
+{
+    engine_poll(hca_control(hca));
+}
 
 /* Makes sure that the adapter has a node number and a background thread. */
 int hca_start(struct hca *hca);

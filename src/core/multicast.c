@@ -20,6 +20,7 @@ static int create_group(struct hca *hca, const union ibv_gid *gid, struct group 
     struct group *group = calloc(1, sizeof(*group));
     if (!group)
         return refuse(ENOMEM, "there is no memory for another multicast group");
+    hca_serialize(hca);
     group->gid = *gid;
     list_append(&hca->groups, &group->link);
     int error = hca->ops->join ? hca->ops->join(hca, gid) : 0;
@@ -90,7 +91,7 @@ static void remove_member(struct group *group, uint32_t index)
 int multicast_detach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
     /* What has already arrived was sent while it was a member. */
-    loop_poll_cheaply(&qp->hca->loop);
+    engine_catch_up(qp->engine);
     struct group *group = multicast_find(qp->hca, gid);
     uint32_t index = group ? find_member(group, qp) : 0;
     /* Linux compares the LID even on RoCE, which has no other use for it. */

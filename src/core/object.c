@@ -117,6 +117,8 @@ void *object_create(struct context *context, enum object_kind kind, size_t size)
         cause_set("there is no memory for another %s", kinds[kind].name);
         return NULL;
     }
+    if (kind == OBJECT_MW || kind == OBJECT_XRCD)
+        hca_serialize(hca);
     object->context = context;
     object->kind = kind;
     object->handle = ++hca->last_handle;

@@ -40,7 +40,7 @@ struct event {
 
 /* One opening of a device. A front end embeds it, and sets the callbacks before context_open. */
 struct context {
-    /* Called under the lock, from any thread. */
+    /* Called from any thread, under the lock of the object's engine. */
     void (*on_event)(struct context *context, const struct event *event);
     /* Optional: context_close is about to destroy an object that the program left behind. */
     void (*on_abandoned)(struct context *context, struct object *object);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/invariant.h"
 #include "core/multicast.h"
 #include "core/requester.h"
 #include "core/responder.h"
@@ -161,6 +162,7 @@ static struct qp *allocate(struct context *context, const struct qp_init *init)
     if (!qp)
         return NULL;
     qp->hca = context->hca;
+    qp->engine = hca_control(qp->hca);
     qp->init = *init;
     qp->rq.strict = qp->object.strict;
     qp->opcodes = opcodes_of(qp->hca, init);
@@ -177,6 +179,9 @@ static int connect_transport(struct qp *qp)
         transport = qp->hca->ops->transport_for(qp->hca, qp->init.type);
     if (!transport)
         return -EOPNOTSUPP;
+    if (qp->engine->index > 0 && qp->hca->ops->transport_on &&
+        !(transport = qp->hca->ops->transport_on(transport, qp->engine)))
+        return -ENOMEM;
     int error = transport->create ? transport->create(transport, qp) : 0;
     if (!error)
         qp->transport = transport;
@@ -185,13 +190,36 @@ static int connect_transport(struct qp *qp)
 
 static int take_number(struct qp *qp)
 {
-    int index = hca_start(qp->hca);
-    if (index == 0)
-        index = table_add(&qp->hca->qps, qp, NODE_SIZE);
+    struct hca *hca = qp->hca;
+    const struct qp_init *init = &qp->init;
+    int error = hca_start(hca);
+    if (error)
+        return error;
+    if (init->type == IBV_QPT_RAW_PACKET || init->transport)
+        hca_serialize(hca);
+    struct seat *seats[] = {&init->send_cq->seat, init->receive_cq ? &init->receive_cq->seat : NULL,
+                            init->srq ? &init->srq->seat : NULL};
+    struct engine *engine = seats_share_engine(hca, seats, ARRAY_SIZE(seats));
+    int index = engine ? table_add(&hca->qps[engine->index], qp, LANE_SIZE) : -ENOMEM;
     if (index < 0)
         return index;
-    qp->number = qp->hca->node << NODE_SHIFT | (uint32_t)index;
+    qp->engine = engine;
+    qp->number = lane_make(hca->node, engine->index) << LANE_SHIFT | (uint32_t)index;
+    engine_add_queue(engine);
     return 0;
+}
+
+static void give_number_back(struct qp *qp, uint32_t epitaph)
+{
+    if (qp_find(qp->hca, qp->number) != qp)
+        return;
+    table_remove(&qp->hca->qps[qp->engine->index], qp->number % LANE_SIZE, epitaph);
+}
+
+bool qp_was_destroyed(const struct hca *hca, uint32_t number)
+{
+    const struct table *table = &hca->qps[lane_engine(lane_of(number))];
+    return number != 0 && table_epitaph(table, number % LANE_SIZE) == number;
 }
 
 static int finish_creation(struct qp *qp, int error, struct qp **result)
@@ -253,6 +281,7 @@ static void clear_queues(struct qp *qp)
     qp->sq =
         (struct send_queue){.slots = qp->sq.slots, .stride = qp->sq.stride, .mask = qp->sq.mask};
     qp->rq.first = qp->rq.count = 0;
+    list_remove(&qp->starved_link);
     memset(&qp->inbound, 0, offsetof(struct inbound, receive));
     free(qp->failure);
     free(qp->peer_cause);
@@ -275,14 +304,16 @@ int qp_destroy(struct qp *qp)
         strict_release(&qp->object);
     if (qp_is_handle(qp))
         xrc_release_target(qp);
+    qp->state = IBV_QPS_RESET;
     if (qp->transport && qp->transport->destroy)
         qp->transport->destroy(qp);
-    if (qp_find(qp->hca, qp->number) == qp)
-        table_remove(&qp->hca->qps, qp->number % NODE_SIZE, qp->number);
+    give_number_back(qp, qp->number);
     list_for_each (struct mw, mw, &qp->windows, bound_link)
         mw_unbind(mw);
     clear_queues(qp);
     for_each_used(qp, object_drop);
+    if (qp->number && qp->init.send_cq)
+        engine_remove_queue(qp->engine);
     free(qp->sq.slots);
     receive_queue_free(&qp->rq);
     object_destroy(&qp->object);
@@ -301,12 +332,11 @@ static int check_can_post_receive(const struct qp *qp)
 
 int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    receive_queue_catch_up(&qp->rq, qp->hca);
     int error = check_can_post_receive(qp);
-    while (wr && !error && !(error = receive_queue_post(&qp->rq, wr)))
-        wr = wr->next;
-    if (error)
+    if (unlikely(error))
         *bad = wr;
+    else
+        error = receive_queue_post_list(&qp->rq, qp->engine, wr, bad);
     if (unlikely(qp->state == IBV_QPS_ERR))
         responder_flush(qp);
     return error;
@@ -314,6 +344,7 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 
 void qp_progress(struct qp *qp)
 {
+    invariant(engine_is_guarded(qp->engine) && send_queue_is_sound(&qp->sq));
     if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
         requester_flush(qp);
     else if (qp->transport)
@@ -323,6 +354,7 @@ void qp_progress(struct qp *qp)
 OUT_OF_LINE void qp_enter(struct qp *qp, enum ibv_qp_state state, int mask)
 {
     enum ibv_qp_state old_state = qp->state;
+    invariant(engine_is_guarded(qp->engine));
     qp->state = state;
     if (state != old_state)
         qp->draining = state == IBV_QPS_SQD;
@@ -354,8 +386,6 @@ void qp_raise(struct qp *qp, enum ibv_event_type event)
         strict_release(&qp->init.send_cq->object);
     if (qp->object.strict && qp->init.receive_cq)
         strict_release(&qp->init.receive_cq->object);
-    if (qp->observer)
-        qp->observer(qp, event);
     object_raise(&qp->object, event);
 }
 
@@ -395,8 +425,7 @@ void qp_explain_flush(struct qp *qp)
 
 void qp_disown(struct qp *qp)
 {
-    if (qp_find(qp->hca, qp->number) == qp)
-        table_remove(&qp->hca->qps, qp->number % NODE_SIZE, 0);
+    give_number_back(qp, 0);
     multicast_detach_all(qp);
     clear_queues(qp);
     if (qp->transport && qp->transport->disown)
@@ -404,6 +433,5 @@ void qp_disown(struct qp *qp)
     qp->transport = NULL;
     qp->transport_state = NULL;
     qp->target = NULL;
-    qp->observer = NULL;
     qp->state = IBV_QPS_ERR;
 }

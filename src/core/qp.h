@@ -36,6 +36,7 @@ struct inbound {
 struct qp {
     struct object object;
     struct hca *hca;
+    struct engine *engine;
     uint32_t number;
     enum ibv_qp_state state;
     struct transport *transport;
@@ -61,9 +62,8 @@ struct qp {
     struct list windows;
     uint32_t attachments; /* Multicast groups. Its flows are its users. */
     struct xrc_target *target;
-    struct list handle_link; /* In that target, if this is a handle. */
-    /* Optional, for a connection manager: sees the QP's events before its context does. */
-    void (*observer)(struct qp *qp, enum ibv_event_type type);
+    struct list handle_link;  /* In that target, if this is a handle. */
+    struct list starved_link; /* In the line of its receive queue, or of its SRQ's. */
     struct inbound inbound;
 };
 
@@ -120,8 +120,12 @@ const char *qp_type_name(enum ibv_qp_type type);
 /* One of this process's QPs, or NULL. */
 static inline struct qp *qp_find(const struct hca *hca, uint32_t number)
 {
-    return node_of(number) == hca->node ? table_get(&hca->qps, number % NODE_SIZE) : NULL;
+    const struct table *table = &hca->qps[lane_engine(lane_of(number))];
+    return node_of(number) == hca->node ? table_get(table, number % LANE_SIZE) : NULL;
 }
+
+/* Whether this process had a QP with the number, and has destroyed it. */
+bool qp_was_destroyed(const struct hca *hca, uint32_t number);
 
 /* Whether it only stands for an XRC target (core/xrc.h). */
 static inline bool qp_is_handle(const struct qp *qp)

@@ -194,7 +194,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     if (qp->object.strict)
         strict_release(&qp->object);
     /* What has already arrived meets the QP as it was. */
-    loop_poll_cheaply(&qp->hca->loop);
+    engine_catch_up(qp->engine);
     if (qp_is_handle(qp))
         qp = xrc_load(qp->target);
     if (!qp->transport)
@@ -208,7 +208,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 void qp_query(struct qp *qp, struct ibv_qp_attr *attr)
 {
-    loop_poll_cheaply(&qp->hca->loop);
+    engine_catch_up(qp->engine);
     if (qp_is_handle(qp))
         qp = xrc_load(qp->target);
     *attr = qp->attr;

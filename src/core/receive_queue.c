@@ -1,9 +1,11 @@
 #include "core/receive_queue.h"
 
-#include "core/strict/strict.h"
-
 #include <errno.h>
 #include <stdlib.h>
+
+#include "base/invariant.h"
+#include "core/strict/strict.h"
+#include "core/transport.h"
 
 /* With this many receives posted the rings are left alone: draining them for each receive would
  * cost a stream of messages its batching. */
@@ -29,6 +31,8 @@ int receive_queue_resize(struct receive_queue *queue, uint32_t capacity, uint32_
         return refuse(ENOMEM, "there is no memory for %u receives", capacity);
     for (uint32_t i = 0; i < queue->count; i++)
         memcpy(slots + (size_t)i * stride, receive_queue_at(queue, i), queue->stride);
+    if (!queue->slots)
+        list_init(&queue->starved);
     free(queue->slots);
     queue->slots = slots;
     queue->stride = stride;
@@ -83,8 +87,43 @@ bool receive_queue_take(struct receive_queue *queue, struct receive *receive)
     return true;
 }
 
-void receive_queue_catch_up(const struct receive_queue *queue, struct hca *hca)
+bool receive_queue_await(struct qp *qp)
 {
-    if (queue->count < WELL_STOCKED || hca->settings.strict)
-        loop_poll_cheaply(&hca->loop);
+    struct receive_queue *queue = qp->init.srq ? &qp->init.srq->queue : &qp->rq;
+    if (qp->target || queue->refill)
+        return false;
+    if (!list_is_linked(&qp->starved_link))
+        list_append(&queue->starved, &qp->starved_link);
+    return true;
+}
+
+/* One receive for each QP in the line. */
+static OUT_OF_LINE void announce_receives(struct receive_queue *queue, uint32_t count)
+{
+    for (struct list *node; count > 0 && (node = list_pop(&queue->starved));) {
+        struct qp *qp = container_of(node, struct qp, starved_link);
+        count -= qp->transport->announce_receive(qp);
+    }
+}
+
+void receive_queue_catch_up(const struct receive_queue *queue, struct engine *engine)
+{
+    if (queue->count < WELL_STOCKED || queue->strict)
+        engine_glance(engine);
+}
+
+int receive_queue_post_list(struct receive_queue *queue, struct engine *engine,
+                            struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    invariant(engine_is_guarded(engine));
+    receive_queue_catch_up(queue, engine);
+    uint32_t before = queue->count;
+    int error = 0;
+    while (wr && !(error = receive_queue_post(queue, wr)))
+        wr = wr->next;
+    if (error)
+        *bad = wr;
+    if (unlikely(!list_is_empty(&queue->starved)))
+        announce_receives(queue, queue->count - before);
+    return error;
 }

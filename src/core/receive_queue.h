@@ -15,6 +15,7 @@ struct receive_queue {
     uint32_t stride, capacity, max_sge;
     uint32_t first, count;
     bool strict;
+    struct list starved; /* QPs whose peers wait to hear of a receive. */
     /* Optional: called before a receive is taken, so that a front end can post those that the
      * program has put in an adapter's own ring. */
     void (*refill)(struct receive_queue *queue);
@@ -33,5 +34,14 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
 /* Moves the oldest receive out. False if there is none. */
 bool receive_queue_take(struct receive_queue *queue, struct receive *receive);
 
-/* Call once before posting a list, so that a message that came too early finds no receive. */
-void receive_queue_catch_up(const struct receive_queue *queue, struct hca *hca);
+/* Puts a QP that has found no receive in line for its transport's `announce_receive`. False if
+ * receives are posted where the core does not see it. */
+bool receive_queue_await(struct qp *qp);
+
+/* Call before receives are posted, so that a message that came too early finds none. */
+void receive_queue_catch_up(const struct receive_queue *queue, struct engine *engine);
+
+/* Catches up and posts a list, under the lock of `engine`. On failure `bad` is the first that was
+ * not posted. */
+int receive_queue_post_list(struct receive_queue *queue, struct engine *engine,
+                            struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);

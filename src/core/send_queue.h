@@ -89,6 +89,15 @@ void qp_unpost_sends(struct qp *qp, uint32_t count);
 /* Gives the queue room for `cap`, keeping what is in it. */
 int send_queue_resize(struct qp *qp, const struct ibv_qp_cap *cap);
 
+/* For invariants. */
+static inline bool send_queue_is_sound(const struct send_queue *queue)
+{
+    uint32_t done = queue->done - queue->freed, next = queue->next - queue->freed;
+    uint32_t started = queue->started - queue->freed, posted = queue->posted - queue->freed;
+    return done <= next && next <= started && started <= posted && posted <= queue->mask + 1 &&
+           queue->fetches <= next - done;
+}
+
 static inline struct request *send_queue_at(const struct send_queue *queue, uint32_t index)
 {
     return (struct request *)(queue->slots + (size_t)(index & queue->mask) * queue->stride);

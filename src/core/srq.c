@@ -52,6 +52,7 @@ int srq_create(struct pd *pd, struct ibv_srq_attr *attr, struct xrcd *xrcd, stru
         return error;
     }
     srq->queue.strict = srq->object.strict;
+    seat_init(&srq->seat, context->hca);
     srq->pd = pd;
     srq->xrcd = xrcd;
     srq->cq = xrcd ? cq : NULL;
@@ -71,6 +72,7 @@ int srq_destroy(struct srq *srq)
     if (srq->xrcd)
         xrc_forget_srq(srq);
     table_remove(&object_hca(&srq->object)->srqs, srq->number % NODE_SIZE, 0);
+    seat_leave(&srq->seat);
     object_drop(&srq->pd->object);
     object_drop((struct object *)srq->xrcd);
     object_drop((struct object *)srq->cq);
@@ -108,13 +110,10 @@ int srq_query(const struct srq *srq, struct ibv_srq_attr *attr)
 
 int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    receive_queue_catch_up(&srq->queue, object_hca(&srq->object));
     int error = check_healthy(srq);
-    while (wr && !error && !(error = receive_queue_post(&srq->queue, wr)))
-        wr = wr->next;
     if (error)
         *bad = wr;
-    return error;
+    return error ? error : receive_queue_post_list(&srq->queue, seat_engine(&srq->seat), wr, bad);
 }
 
 bool srq_take(struct srq *srq, struct receive *receive)

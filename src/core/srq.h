@@ -6,6 +6,7 @@
 
 struct srq {
     struct object object;
+    struct seat seat;
     struct receive_queue queue;
     struct pd *pd;
     uint32_t number;

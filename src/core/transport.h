@@ -17,6 +17,8 @@ struct transport {
     void (*modified)(struct qp *qp, enum ibv_qp_state old_state, int mask);
     /* There may be requests to send. */
     void (*progress)(struct qp *qp);
+    /* Needed with receive_queue_await: there is one. Returns whether the QP still wants it. */
+    bool (*announce_receive)(struct qp *qp);
 };
 
 struct hca_ops {
@@ -25,6 +27,11 @@ struct hca_ops {
     /* NULL, with a cause, if the link has no QPs of that type. */
     struct transport *(*transport_for)(struct hca *hca, enum ibv_qp_type type);
     /* The rest are optional. */
+    /* Whether threads may run in parallel with these settings. Otherwise all QPs use the control
+     * engine, as far as its numbers go, and the transport of transport_for. */
+    bool (*runs_in_parallel)(const struct settings *settings);
+    /* The like of `transport` for the QPs of another engine, or NULL with a cause. */
+    struct transport *(*transport_on)(struct transport *transport, struct engine *engine);
     /* A key is losing its rights. On return no peer is using it, and none will. */
     void (*revoke)(struct hca *hca, uint32_t key);
     /* See hca_recall_grants. */

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include "core/fault.h"
 #include "core/strict/strict.h"
@@ -64,6 +65,35 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
     return NULL;
 }
 
+/* Everything that needs one view of all traffic keeps the adapter serial. So, for now, does the
+ * RoCE wire: it has one endpoint, in the control engine's loop. */
+static bool runs_in_parallel(const struct settings *settings)
+{
+    return !settings->strict && !settings->capture && settings->abi == ABI_NATIVE &&
+           (settings->link == LINK_IB || (settings->link == LINK_ROCE && settings->local));
+}
+
+static void start_ib(struct adapter *adapter, struct engine *engine)
+{
+    struct ib_transport *ib = &adapter->ibs[engine->index];
+    ib_transport_init(ib, &adapter->hca);
+    ib->engine = engine;
+    ib->find_route = route_find;
+}
+
+/* The other transports serve only a serial adapter, and so can stay with the control engine. */
+static struct transport *transport_on(struct transport *transport, struct engine *engine)
+{
+    struct adapter *adapter = container_of(engine->engines, struct adapter, hca.engines);
+    struct ib_transport *ib = &adapter->ibs[engine->index];
+    if (transport != &adapter->ib.transport)
+        return transport;
+    if (!ib->hca)
+        start_ib(adapter, engine);
+    ib->wire = adapter->ib.wire;
+    return ib->same_host || local_add_engine(adapter->local, ib) == 0 ? &ib->transport : NULL;
+}
+
 static void revoke_key(struct hca *hca, uint32_t key)
 {
     if (adapter_of(hca)->local)
@@ -107,6 +137,8 @@ static int share_node(struct hca *hca, uint32_t node, int listener)
 static const struct hca_ops operations = {
     .start = start,
     .transport_for = transport_for,
+    .runs_in_parallel = runs_in_parallel,
+    .transport_on = transport_on,
     .revoke = revoke_key,
     .recall_grants = recall_grants,
     .join = join,
@@ -120,14 +152,33 @@ static const struct hca_ops operations = {
 __attribute__((destructor)) static void before_exit(void)
 {
     struct hca *hca = &the_adapter.hca;
-    if (!created || !lock_acquire_within(&hca->lock, hca->strict ? SECOND : 100 * MILLISECOND))
+    if (!created || !engines_lock_within(&hca->engines, hca->strict ? SECOND : 100 * MILLISECOND))
         return;
     if (hca->strict)
         strict_exit(hca);
     if (the_adapter.roce)
         roce_release_acks(the_adapter.roce);
-    ib_release_delayed(&the_adapter.ib, NEVER);
+    for (struct ib_transport *ib = the_adapter.ibs; ib < the_adapter.ibs + ENGINE_COUNT; ib++)
+        if (ib->hca)
+            ib_release_delayed(ib, NEVER);
+    for (uint64_t end = hca_now(hca) + 2 * SECOND;
+         the_adapter.local && local_send_backlogs(the_adapter.local) && hca_now(hca) < end;)
+        sched_yield();
     hca_unlock(&the_adapter.hca);
+}
+
+void device_expect_cancellation(void)
+{
+    lock_expect_cancellation();
+    if (created)
+        engines_for_each (engine, &the_adapter.hca.engines, the_adapter.hca.engines.started)
+            lock_end_bias(&engine->own_lock);
+}
+
+void device_abandon_calls(void)
+{
+    if (created)
+        engines_abandon(&the_adapter.hca.engines);
 }
 
 static void before_fork(void)
@@ -149,12 +200,13 @@ static void after_fork_in_child(void)
     struct local *local = adapter->local;
     system_after_fork();
     mailboxes_after_fork();
-    hca->timers.hastened = NULL;
-    timers_stop_all(&hca->timers);
+    engines_stop_timers(&hca->engines);
     if (hca->strict)
         strict_after_fork(hca);
     faults_after_fork(hca);
-    ib_forget_delayed(&adapter->ib);
+    for (struct ib_transport *ib = adapter->ibs; ib < adapter->ibs + ENGINE_COUNT; ib++)
+        if (ib->hca)
+            ib_forget_delayed(ib);
     adapter->local = NULL;
     iwarp_transport_disown(&adapter->iwarp);
     list_for_each (struct service_hook, hook, &adapter->hooks, link)
@@ -172,9 +224,8 @@ static void after_fork_in_child(void)
     if (local)
         local_close(local, true);
     fd_close_all();
-    loop_init(&hca->loop);
     hca->random ^= system_random();
-    lock_after_fork(&hca->lock);
+    engines_after_fork(&hca->engines);
 }
 
 static int create(struct adapter *adapter)
@@ -192,8 +243,7 @@ static int create(struct adapter *adapter)
     if (error)
         return error;
     list_init(&adapter->hooks);
-    ib_transport_init(&adapter->ib, &adapter->hca);
-    adapter->ib.find_route = route_find;
+    start_ib(adapter, hca_control(&adapter->hca));
     iwarp_transport_init(&adapter->iwarp, &adapter->hca);
     ethernet_init(&adapter->ethernet, &adapter->ib);
     if (settings.fault && (error = faults_add(&adapter->hca, settings.fault))) {

@@ -15,20 +15,28 @@ struct service_hook {
 
 struct adapter {
     struct hca hca;
-    struct ib_transport ib;
+    union {
+        struct ib_transport ibs[ENGINE_COUNT]; /* Each engine's, once it has been needed. */
+        struct ib_transport ib;                /* The control engine's. */
+    };
     struct iwarp_transport iwarp;
     struct ethernet ethernet;
-    struct local *local;    /* NULL until hca_start. */
+    struct local *local;    /* The control engine's. NULL until hca_start. */
     struct roce *roce;      /* NULL until then too, and if RoCE packets cannot leave the host. */
     struct link everywhere; /* Both of them, for multicast. */
     struct list hooks;
     uint16_t mad_agents; /* How many were ever registered. It tells their transactions apart. */
-    _Atomic uint64_t wakes_at; /* When the background thread will next look at the timers. */
+    _Atomic uint64_t wakes_at; /* When the background thread's sleep ends, or 0. */
 };
 
 /* Returns the adapter, making it on the first call: that reads the settings and the host's
  * addresses, but starts no thread and keeps no descriptor. Call it without the lock. */
 int device_get(struct hca **hca);
+
+/* These need no lock, and do nothing in a process that has no adapter. Call the first before any
+ * thread is cancelled, and the second when the calling thread is not to return to its callers. */
+void device_expect_cancellation(void);
+void device_abandon_calls(void);
 
 static inline struct adapter *adapter_of(struct hca *hca)
 {
@@ -45,5 +53,8 @@ static inline void device_add_hook(struct hca *hca, struct service_hook *hook)
 /* Unlocks after a poll that found nothing, giving way to other threads if that keeps happening. */
 void device_unlock_idle(struct hca *hca);
 
-/* mailbox_take, with the lock held, for a thread of the program's that waits for a completion. */
+/* Takes the first letter, releasing the adapter's lock while it waits (mailbox_wait). */
+int device_take(struct hca *hca, struct mailbox *mailbox, struct letter *letter);
+
+/* The same for a thread of the program's, which first serves the control engine for a moment. */
 int device_wait(struct hca *hca, struct mailbox *mailbox, struct letter *letter);

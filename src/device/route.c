@@ -13,11 +13,11 @@ static bool lid_exists(const struct hca *hca, uint16_t lid)
 
 void route_find(struct ib_transport *ib, const struct path *path, struct route *route)
 {
-    struct adapter *adapter = container_of(ib, struct adapter, ib);
+    struct adapter *adapter = adapter_of(ib->hca);
     const struct hca *hca = &adapter->hca;
     if (hca->settings.link == LINK_IB) {
         if (lid_exists(hca, path->destination_lid))
-            local_route(adapter->local, route);
+            local_route(local_on(ib), route);
         else
             cause_set("no port has LID %u; this one has %u", path->destination_lid,
                       route->port->lid);

@@ -7,7 +7,7 @@
 #include "os/background.h"
 #include "os/system.h"
 
-/* How long it leaves a program that is polling to itself. */
+/* How long it leaves an engine that the program is polling to itself. */
 #define NAP MILLISECOND
 /* A sender need not fence (see transport/local/sending.c), so a message may still be in its store
  * buffer when we ask for bells. It is long out by this time. */
@@ -18,129 +18,208 @@
  */
 #define SPIN         (50 * MICROSECOND)
 #define SPIN_RETRIAL 16
-/* How long it goes on working before it looks at descriptors and timers again. */
-#define SHIFT (500 * MICROSECOND)
+/* How long it goes on spinning before it looks at descriptors again. */
+#define SHIFT (20 * MICROSECOND)
 
-/* The thread's own. */
-struct habits {
-    unsigned polls; /* loop.polls when it last looked. */
-    unsigned futile_spins;
-    uint64_t second_look; /* When it may sleep for good, having asked for bells; or NEVER. */
+enum stance {
+    STANCE_LISTENING, /* Traffic wakes the thread. */
+    STANCE_NAPPING,   /* The program is polling. */
+    STANCE_SPINNING,  /* The thread is. */
 };
 
-static bool program_has_polled(const struct loop *loop, struct habits *habits)
-{
-    unsigned before = habits->polls;
-    habits->polls = atomic_load_explicit(&loop->polls, memory_order_relaxed);
-    return habits->polls != before;
-}
+/* What the thread keeps of each engine. */
+struct duty {
+    enum stance stance;
+    unsigned polls; /* loop.polls when it last looked. */
+    unsigned futile_spins;
+    bool spin_has_paid;
+    uint64_t last_found; /* While spinning. */
+    uint64_t next_turn;  /* Apart from timers and calls. */
+};
 
-static bool program_is_polling(const struct loop *loop, struct habits *habits)
+/* An engine without a driver has been polled only by a thread that has since gone to sleep. */
+static bool program_has_polled(const struct engine *engine, struct duty *duty)
 {
-    return program_has_polled(loop, habits) && habits->polls - loop->polls_at_listen > BUSY_POLLS;
+    unsigned before = duty->polls;
+    duty->polls = loop_polls(&engine->loop);
+    return duty->polls != before && atomic_load_explicit(&engine->driver, memory_order_relaxed);
 }
 
 /* Spinning pays only on a core that nothing else wants, and whether it finds more traffic is the
- * test of that. Returns whether there may be more still. */
-static bool serve_while_traffic_flows(struct hca *hca, struct habits *habits)
+ * test of that. */
+static bool begin_spinning(struct loop *loop, struct duty *duty, uint64_t now)
 {
-    if (habits->futile_spins > 1 && ++habits->futile_spins % SPIN_RETRIAL != 0)
+    if (duty->futile_spins > 1 && ++duty->futile_spins % SPIN_RETRIAL != 0)
         return false;
-    loop_listen(&hca->loop, false);
-    unsigned polls = atomic_load_explicit(&hca->loop.polls, memory_order_relaxed);
-    uint64_t start = hca_now(hca), last_found = start;
-    for (uint64_t now = start; now - last_found < SPIN; now = hca_now(hca)) {
-        if (now - start > SHIFT)
-            return true;
-        if (loop_poll(&hca->loop)) {
-            last_found = hca_now(hca);
-            habits->futile_spins = 0;
-        }
-        hca_unlock(hca);
-        cpu_relax();
-        hca_lock(hca);
-        if (atomic_load_explicit(&hca->loop.polls, memory_order_relaxed) != polls)
-            break;
+    loop_listen(loop, false);
+    duty->spin_has_paid = false;
+    duty->last_found = now;
+    return true;
+}
+
+static bool go_on_spinning(struct duty *duty, bool found, bool polled, uint64_t now)
+{
+    if (found) {
+        duty->last_found = now;
+        duty->spin_has_paid = true;
+        duty->futile_spins = 0;
     }
-    habits->futile_spins += last_found == start;
+    if (!polled && now - duty->last_found < SPIN)
+        return true;
+    duty->futile_spins += !duty->spin_has_paid;
     return false;
 }
 
-/* One turn, under the lock. Returns how long to wait before the next, apart from timers. */
-static uint64_t serve(struct hca *hca, struct habits *habits)
+/* The control engine's timers may touch anything. */
+static void run_timers(struct hca *hca, struct engine *engine, uint64_t now)
 {
-    struct loop *loop = &hca->loop;
-    uint64_t letters = mailboxes_posted(), now = hca_now(hca);
-    bool called = loop_dispatch(loop);
-    bool found = loop_poll(loop);
-    uint64_t second_look = habits->second_look;
-    habits->second_look = NEVER;
-    timers_run(&hca->timers, hca_now(hca));
-    if (program_is_polling(loop, habits)) {
-        loop_listen(loop, false);
-        return NAP;
-    }
-    if (!called && !found && loop->listening && now >= second_look)
-        return NEVER;
-    /* After waking the program, the core is better left to it. */
-    if (found && letters == mailboxes_posted() && serve_while_traffic_flows(hca, habits))
-        return 0;
-    loop_listen(loop, true);
-    habits->second_look = hca_now(hca) + SECOND_LOOK;
-    return loop_poll(loop) ? 0 : SECOND_LOOK;
+    if (timers_deadline(&engine->timers) > now)
+        return;
+    if (engine == hca_control(hca))
+        hca_lock(hca);
+    timers_run(&engine->timers, now);
+    if (engine == hca_control(hca))
+        hca_unlock(hca);
 }
 
-/* Naps for as long as the program keeps polling, without troubling it for the lock. */
-static void rest(struct adapter *adapter, uint64_t timeout, struct habits *habits)
+static void settle(struct duty *duty, enum stance stance, uint64_t next_turn)
+{
+    duty->stance = stance;
+    duty->next_turn = next_turn;
+}
+
+/* One turn, under the engine's lock. */
+static void serve(struct hca *hca, struct engine *engine, struct duty *duty, bool called)
+{
+    struct loop *loop = &engine->loop;
+    uint64_t letters = mailboxes_posted();
+    bool spinning = duty->stance == STANCE_SPINNING;
+    bool second_look = duty->stance == STANCE_LISTENING && hca_now(hca) >= duty->next_turn;
+    if (second_look)
+        loop_ask_for_sweep(loop);
+    bool dispatched = called && loop_dispatch(loop);
+    bool found = loop_poll(loop);
+    uint64_t now = hca_now(hca);
+    run_timers(hca, engine, now);
+
+    bool polled = program_has_polled(engine, duty);
+    if (polled && duty->polls - loop->polls_at_listen > BUSY_POLLS) {
+        loop_listen(loop, false);
+        settle(duty, STANCE_NAPPING, now + NAP);
+        return;
+    }
+    /* Any thread of the program's with time to spare may now take it on. */
+    if (!polled && !loop->program_sleeps && engine->driver)
+        engine->driver = NULL;
+    /* After waking the program, the core is better left to it. */
+    if (spinning ? go_on_spinning(duty, found, polled, now)
+                 : found && letters == mailboxes_posted() && begin_spinning(loop, duty, now)) {
+        settle(duty, STANCE_SPINNING, 0);
+    } else if (second_look && !dispatched && !found && loop_is_listening(loop)) {
+        settle(duty, STANCE_LISTENING, NEVER);
+    } else {
+        loop_listen(loop, true);
+        settle(duty, STANCE_LISTENING, hca_now(hca) + SECOND_LOOK);
+        if (loop_poll(loop))
+            loop->called = true;
+    }
+}
+
+/* While the program keeps polling, the thread naps without troubling it for the lock. */
+static bool wants_turn(struct engine *engine, struct duty *duty, uint64_t now)
+{
+    if (now >= engine->first_deadline)
+        return true;
+    if (now < duty->next_turn)
+        return false;
+    if (duty->stance != STANCE_NAPPING || !program_has_polled(engine, duty))
+        return true;
+    loop_ask_for_sweep(&engine->loop);
+    /* On a common beat, so that the naps of all engines end together. */
+    duty->next_turn = now - now % NAP + NAP;
+    return false;
+}
+
+static void take_turns(struct hca *hca, struct duty *duties, uint64_t now)
+{
+    engines_for_each (engine, &hca->engines, hca->engines.started) {
+        struct duty *duty = &duties[engine->index];
+        bool called = engine->loop.called && atomic_exchange(&engine->loop.called, false);
+        if (!called && !wants_turn(engine, duty, now))
+            continue;
+        engine_lock(engine);
+        serve(hca, engine, duty, called);
+        if (engine->first_deadline != timers_deadline(&engine->timers))
+            engine->first_deadline = timers_deadline(&engine->timers);
+        engine_unlock(engine);
+    }
+}
+
+static uint64_t next_work(struct hca *hca, const struct duty *duties)
+{
+    uint64_t next = NEVER;
+    engines_for_each (engine, &hca->engines, hca->engines.started) {
+        next = min_u64(next, min_u64(duties[engine->index].next_turn, engine->first_deadline));
+        next = engine->loop.called ? 0 : next;
+    }
+    return next;
+}
+
+/* Returns whether a descriptor is ready. It looks at the deadlines again after saying how long it
+ * will sleep, and timers_hastened does the same the other way round, so one sees the other. */
+static bool rest(struct adapter *adapter, const struct duty *duties)
 {
     struct hca *hca = &adapter->hca;
-    for (;;) {
-        uint64_t now = hca_now(hca), deadline = atomic_load(&adapter->wakes_at);
-        if (deadline <= now || timeout == 0)
-            return;
-        uint64_t limit = min_u64(timeout, deadline == NEVER ? NEVER : deadline - now);
-        if (loop_wait(&hca->loop, limit) || timeout != NAP ||
-            !program_has_polled(&hca->loop, habits))
-            return;
-    }
+    adapter->wakes_at = next_work(hca, duties);
+    uint64_t until = next_work(hca, duties), now = hca_now(hca);
+    bool ready = loop_wait(&hca->loop, until == NEVER ? NEVER : until - min_u64(until, now));
+    adapter->wakes_at = 0;
+    return ready;
 }
 
 static void *run(void *argument)
 {
     struct adapter *adapter = argument;
     struct hca *hca = &adapter->hca;
-    struct habits habits = {.second_look = NEVER};
+    struct duty duties[ENGINE_COUNT];
+    for (uint32_t i = 0; i < ENGINE_COUNT; i++)
+        duties[i] = (struct duty){.stance = STANCE_NAPPING};
     prctl(PR_SET_NAME, "softhca");
     prctl(PR_SET_TIMERSLACK, 10 * MICROSECOND);
     for (;;) {
-        hca_lock(hca);
-        atomic_store(&adapter->wakes_at, 0);
-        uint64_t timeout = serve(hca, &habits);
-        atomic_store(&adapter->wakes_at, timers_deadline(&hca->timers));
-        hca_unlock(hca);
-        rest(adapter, timeout, &habits);
+        if (rest(adapter, duties))
+            hca->loop.called = true;
+        uint64_t now = hca_now(hca), end = now + SHIFT;
+        for (take_turns(hca, duties, now);
+             next_work(hca, duties) == 0 && (now = hca_now(hca)) < end;) {
+            cpu_relax();
+            take_turns(hca, duties, now);
+        }
     }
     return NULL;
 }
 
 static void timers_hastened(struct timers *timers)
 {
-    struct adapter *adapter = container_of(timers, struct adapter, hca.timers);
-    if (timers_deadline(timers) >= atomic_load(&adapter->wakes_at))
+    struct engine *engine = container_of(timers, struct engine, timers);
+    struct adapter *adapter = container_of(engine->engines, struct adapter, hca.engines);
+    uint64_t deadline = timers_deadline(timers);
+    if (deadline >= atomic_load_explicit(&engine->first_deadline, memory_order_relaxed))
         return;
-    atomic_store(&adapter->wakes_at, timers_deadline(timers));
-    loop_wake(&adapter->hca.loop);
+    engine->first_deadline = deadline;
+    if (deadline < adapter->wakes_at)
+        loop_interrupt(&adapter->hca.loop);
 }
 
 int thread_start(struct adapter *adapter)
 {
-    /* Quick only while the process has one thread. */
-    lock_allow_bias(&adapter->hca.lock);
+    lock_allow_bias();
     pthread_t thread;
     int error = system_start_thread(&thread, run, adapter);
     if (error)
         return error;
     background_adopt(thread);
-    adapter->hca.timers.hastened = timers_hastened;
+    engines_for_each (engine, &adapter->hca.engines, ENGINES_ALL)
+        engine->timers.hastened = timers_hastened;
     return 0;
 }

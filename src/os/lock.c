@@ -1,32 +1,68 @@
 #include "os/lock.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-/* Ending a favour costs about as much as this many turns with the mutex save. */
+#include "os/system.h"
+
+/* Ending a bias costs about as much as this many turns with the word save. */
 #define STREAK_FOR_BIAS 512
 #define SPINS           256
+#define SLEEPERS        (UINT32_C(1) << 31)
 
-/* ThreadSanitizer, in this build or in the program's, sees only the mutex. */
-extern void __tsan_init(void) __attribute__((weak));
+/* ThreadSanitizer, in the program if not in this build, sees only what it is told. */
+extern void __tsan_acquire(void *address) __attribute__((weak));
+extern void __tsan_release(void *address) __attribute__((weak));
 
 THREAD_LOCAL struct lock_user *lock_user;
 
-static struct lock_user users[64];
+/* How many words that defer cancellation this thread holds, and its state before the first. */
+static THREAD_LOCAL uint32_t deferrals;
+static THREAD_LOCAL int cancel_state;
+
+static struct lock_user users[256];
 static pthread_key_t user_key;
-static _Atomic(struct lock *) favouring_lock;
-static atomic_bool cancellation_seen;
+static atomic_bool bias_allowed, cancellation_expected;
+
+void lock_init_for_engine(struct lock *lock, uint32_t index)
+{
+    *lock =
+        (struct lock){.slot = (uint8_t)index, .defers_cancellation = true, .may_be_biased = true};
+}
+
+void lock_init_leaf(struct lock *lock)
+{
+    *lock = (struct lock){.defers_cancellation = true};
+}
+
+void lock_init_for_batch(struct lock *lock)
+{
+    static atomic_uint made;
+    uint32_t slot = LOCK_ENGINE_SLOTS + made++ % (LOCK_SLOTS - LOCK_ENGINE_SLOTS);
+    *lock = (struct lock){.slot = (uint8_t)slot, .may_be_biased = true};
+}
+
+/* System calls are made directly here, so that none is a cancellation point or changes errno. */
+static long call(long number, uintptr_t first, uintptr_t second, uintptr_t third)
+{
+    int saved_errno = errno;
+    long result = syscall(number, first, second, third, NULL);
+    errno = saved_errno;
+    return result;
+}
 
 static void sleep_for(uint64_t time)
 {
-    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){.tv_nsec = (long)time},
-            NULL);
+    call(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0,
+         (uintptr_t) & (struct timespec){.tv_nsec = (long)time});
 }
 
-/* The next thread to take the place inherits any favour with it, which is harmless. */
+/* The next thread to take the place inherits any bias with it, which is harmless. */
 static void give_place_back(void *user)
 {
     lock_user = NULL;
@@ -46,91 +82,160 @@ static void take_a_place(void)
     }
 }
 
-static void end_favour(struct lock *lock, const struct lock_user *favourite)
+static bool try_word(struct lock *lock, uint32_t value)
 {
-    int saved_errno = errno;
-    atomic_store(&lock->favourite, NULL);
-    /* If a sandbox has come to deny the call, time drains the other core's stores as surely. */
-    if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0) {
-        lock->favours = false;
-        sleep_for(MILLISECOND);
+    uint32_t word = 0;
+    return atomic_load_explicit(&lock->word, memory_order_relaxed) == 0 &&
+           atomic_compare_exchange_strong(&lock->word, &word, value);
+}
+
+/* A thread that has slept cannot know whether others still do, so it leaves the bit set. */
+static void wait_for_word(struct lock *lock)
+{
+    for (uint32_t value = (uint32_t)system_thread_id();; value |= SLEEPERS) {
+        for (unsigned spins = 0; spins < SPINS; spins++) {
+            if (try_word(lock, value))
+                return;
+            cpu_relax();
+        }
+        uint32_t word = atomic_load(&lock->word);
+        if (word && atomic_compare_exchange_strong(&lock->word, &word, word | SLEEPERS))
+            call(SYS_futex, (uintptr_t)&lock->word, FUTEX_WAIT_PRIVATE, word | SLEEPERS);
     }
-    for (unsigned spins = 0; atomic_load(&favourite->inside) == lock; spins++) {
+}
+
+static void free_word(struct lock *lock)
+{
+    if (atomic_exchange(&lock->word, 0) & SLEEPERS)
+        call(SYS_futex, (uintptr_t)&lock->word, FUTEX_WAKE_PRIVATE, 1);
+}
+
+/* With the word held: ends any bias. Returns whether the thread that had it is outside. */
+static bool end_bias(struct lock *lock)
+{
+    struct lock_user *biased = atomic_load_explicit(&lock->bias, memory_order_relaxed);
+    if (unlikely(biased)) {
+        lock->leaving = biased;
+        atomic_store(&lock->bias, NULL);
+        /* If a sandbox has come to deny the call, time drains the other core's stores as surely. */
+        if (biased != lock_user &&
+            call(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0) {
+            bias_allowed = false;
+            sleep_for(MILLISECOND);
+        }
+    }
+    if (unlikely(lock->leaving) && atomic_load(&lock->leaving->inside[lock->slot]) != lock)
+        lock->leaving = NULL;
+    return !lock->leaving;
+}
+
+static void enter(struct lock *lock)
+{
+    uint32_t self = (uint32_t)system_thread_id();
+    if (__tsan_acquire)
+        __tsan_acquire(lock);
+    if (lock->defers_cancellation && deferrals++ == 0)
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    lock->streak = lock->last_holder == self ? lock->streak + 1 : 0;
+    lock->last_holder = self;
+}
+
+bool lock_is_held(const struct lock *lock)
+{
+    uint32_t word = atomic_load_explicit(&lock->word, memory_order_relaxed);
+    return lock_is_held_by_bias(lock) || (word & ~SLEEPERS) == (uint32_t)system_thread_id();
+}
+
+OUT_OF_LINE void lock_acquire_word(struct lock *lock)
+{
+    if (unlikely(lock_is_held(lock))) {
+        lock->nesting++;
+        return;
+    }
+    wait_for_word(lock);
+    for (unsigned spins = 0; !end_bias(lock); spins++) {
         if (spins < SPINS)
             cpu_relax();
         else
             sleep_for(10 * MICROSECOND);
     }
-    errno = saved_errno;
-}
-
-static void enter(struct lock *lock)
-{
-    const struct lock_user *favourite =
-        atomic_load_explicit(&lock->favourite, memory_order_relaxed);
-    if (favourite)
-        end_favour(lock, favourite);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &lock->cancel_state);
-    lock->streak = lock->last_holder == &lock_user ? lock->streak + 1 : 0;
-    lock->last_holder = &lock_user;
-}
-
-OUT_OF_LINE void lock_acquire_mutex(struct lock *lock)
-{
-    pthread_mutex_lock(&lock->mutex);
     enter(lock);
 }
 
-OUT_OF_LINE void lock_release_mutex(struct lock *lock)
+OUT_OF_LINE void lock_release_word(struct lock *lock)
 {
-    int cancel_state = lock->cancel_state;
-    if (lock->streak >= STREAK_FOR_BIAS && lock->favours && !cancellation_seen) {
+    bool deferred = lock->defers_cancellation;
+    if (unlikely(lock->streak >= STREAK_FOR_BIAS) && lock->may_be_biased && bias_allowed &&
+        !(deferred && cancellation_expected)) {
         lock->streak = 0;
         take_a_place();
-        atomic_store(&lock->favourite, lock_user);
+        atomic_store(&lock->bias, lock_user);
     }
-    pthread_mutex_unlock(&lock->mutex);
-    pthread_setcancelstate(cancel_state, NULL);
+    if (__tsan_release)
+        __tsan_release(lock);
+    free_word(lock);
+    if (deferred && deferrals > 0 && --deferrals == 0)
+        pthread_setcancelstate(cancel_state, NULL);
 }
 
 bool lock_acquire_within(struct lock *lock, uint64_t timeout)
 {
-    if (lock_user && atomic_load(&lock_user->inside) == lock)
-        return false;
-    for (uint64_t waited = 0; pthread_mutex_trylock(&lock->mutex) != 0; waited += MILLISECOND) {
+    if (lock_enter_by_bias(lock))
+        return true;
+    for (uint64_t waited = 0; !lock_is_held(lock); waited += MILLISECOND) {
+        if (try_word(lock, (uint32_t)system_thread_id())) {
+            if (end_bias(lock)) {
+                enter(lock);
+                return true;
+            }
+            free_word(lock);
+        }
         if (waited >= timeout)
-            return false;
+            break;
         sleep_for(MILLISECOND);
     }
-    enter(lock);
-    return true;
+    return false;
 }
 
-void lock_allow_bias(struct lock *lock)
+uint32_t lock_abandon(struct lock *lock)
 {
-    if (__tsan_init || (!favouring_lock && pthread_key_create(&user_key, give_place_back) != 0))
-        return;
-    favouring_lock = lock;
-    lock->favours = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
-}
-
-void lock_end_biases(void)
-{
-    struct lock *lock = favouring_lock;
-    if (!atomic_exchange(&cancellation_seen, true) && lock &&
-        lock_acquire_within(lock, 10 * SECOND))
+    uint32_t times = 0;
+    for (; lock_is_held(lock); times++)
         lock_release(lock);
+    return times;
 }
 
-void lock_after_fork(struct lock *lock)
+void lock_allow_bias(void)
 {
-    int cancel_state = lock->cancel_state;
-    bool by_mutex = !lock_user || atomic_load(&lock_user->inside) != lock;
-    *lock = (struct lock){.favours = false};
-    for (size_t i = 0; i < ARRAY_SIZE(users); i++) {
-        atomic_store(&users[i].inside, NULL);
-        atomic_store(&users[i].taken, &users[i] == lock_user);
-    }
-    if (by_mutex)
-        pthread_setcancelstate(cancel_state, NULL);
+    static bool has_key;
+    has_key = has_key || pthread_key_create(&user_key, give_place_back) == 0;
+    bias_allowed = has_key && !__tsan_acquire &&
+                   call(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+void lock_expect_cancellation(void)
+{
+    cancellation_expected = true;
+}
+
+void lock_end_bias(struct lock *lock)
+{
+    lock_acquire_word(lock);
+    lock_release(lock);
+}
+
+void locks_after_fork(void)
+{
+    for (struct lock_user *user = users; user < users + ARRAY_SIZE(users); user++)
+        if (user != lock_user && user->taken)
+            *user = (struct lock_user){.taken = false};
+}
+
+void lock_reset_after_fork(struct lock *lock)
+{
+    /* The word has the id that the thread had in the parent, or that of a thread that is gone. */
+    lock->nesting = 0;
+    lock_release(lock);
+    lock->word = 0;
+    lock->bias = lock->leaving = NULL;
 }

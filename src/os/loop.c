@@ -9,9 +9,9 @@
 
 #define BATCH 64
 
-void loop_init(struct loop *loop)
+void loop_init(struct loop *loop, struct loop *parent)
 {
-    *loop = (struct loop){.fd = -1, .polled_fd = -1, .wake_fd = -1};
+    *loop = (struct loop){.fd = -1, .polled_fd = -1, .wake_fd = -1, .parent = parent};
     list_init(&loop->pollers);
 }
 
@@ -22,18 +22,32 @@ static int control(const struct loop *loop, int operation, int *fd, uint32_t eve
     return epoll_ctl(loop->fd, operation, *fd, &event);
 }
 
+static void child_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    container_of(watch, struct loop, in_parent)->called = true;
+}
+
+/* Gives the background thread a way to hear of the loop. */
+static bool attach(struct loop *loop)
+{
+    if (!loop->parent) {
+        loop->wake_fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+        return loop->wake_fd >= 0 && control(loop, EPOLL_CTL_ADD, &loop->wake_fd, EPOLLIN) == 0;
+    }
+    loop->in_parent = (struct watch){.fd = loop->fd, .unguarded = true, .ready = child_ready};
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = &loop->in_parent};
+    return epoll_ctl(loop->parent->fd, EPOLL_CTL_ADD, loop->fd, &event) == 0;
+}
+
 int loop_open(struct loop *loop)
 {
     loop->fd = fd_keep(epoll_create1(EPOLL_CLOEXEC));
     if (loop->fd >= 0)
         loop->polled_fd = fd_keep(epoll_create1(EPOLL_CLOEXEC));
-    if (loop->polled_fd >= 0)
-        loop->wake_fd = fd_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (loop->wake_fd >= 0 && control(loop, EPOLL_CTL_ADD, &loop->wake_fd, EPOLLIN) == 0 &&
-        control(loop, EPOLL_CTL_ADD, &loop->polled_fd, 0) == 0) {
-        loop->listening = false;
+    if (loop->polled_fd >= 0 && control(loop, EPOLL_CTL_ADD, &loop->polled_fd, 0) == 0 &&
+        attach(loop))
         return 0;
-    }
     int error = refuse_errno("opening the device's event descriptors");
     loop_close(loop);
     return error;
@@ -54,6 +68,9 @@ static void update_polled_set(struct loop *loop)
 
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t events)
 {
+    int error = loop->parent && loop->fd < 0 ? loop_open(loop) : 0;
+    if (error)
+        return error;
     int set = watch->polled ? loop->polled_fd : loop->fd;
     struct epoll_event event = {.events = events, .data.ptr = watch};
     if (epoll_ctl(set, EPOLL_CTL_ADD, watch->fd, &event) == 0) {
@@ -120,6 +137,16 @@ bool loop_poll_cheaply(struct loop *loop)
     return found;
 }
 
+static void call_watch(struct loop *loop, struct watch *watch, uint32_t events)
+{
+    bool guarded = loop->guard && !watch->polled && !watch->unguarded;
+    if (guarded)
+        loop->guard(loop);
+    watch->ready(watch, events);
+    if (guarded)
+        loop->unguard(loop);
+}
+
 static bool dispatch(struct loop *loop, int set)
 {
     struct epoll_event events[BATCH];
@@ -131,7 +158,7 @@ static bool dispatch(struct loop *loop, int set)
         if (source == &loop->wake_fd)
             eventfd_read(loop->wake_fd, &ignored);
         else if (source && source != &loop->polled_fd)
-            ((struct watch *)source)->ready(source, events[i].events);
+            call_watch(loop, source, events[i].events);
     }
     loop->batch = batch.outer;
     return batch.count > 0;
@@ -144,7 +171,7 @@ bool loop_dispatch_polled(struct loop *loop)
 
 bool loop_dispatch(struct loop *loop)
 {
-    bool found = dispatch(loop, loop->fd);
+    bool found = loop->fd >= 0 && dispatch(loop, loop->fd);
     return loop_dispatch_polled(loop) || found;
 }
 
@@ -153,7 +180,7 @@ void loop_listen(struct loop *loop, bool on)
     if (!on && !loop->listening)
         return;
     bool changed = loop->listening != on;
-    loop->listening = on;
+    atomic_store_explicit(&loop->listening, on, memory_order_relaxed);
     if (changed && loop->polled_count > 0)
         update_polled_set(loop);
     list_for_each (struct poller, poller, &loop->pollers, link)
@@ -176,7 +203,14 @@ bool loop_wait(const struct loop *loop, uint64_t timeout)
     return ppoll(&set, 1, timeout == NEVER ? NULL : &limit, NULL) != 0;
 }
 
-void loop_wake(const struct loop *loop)
+void loop_wake(struct loop *loop)
+{
+    /* The background thread lowers the flag before it serves, so a raised one needs no more. */
+    if (!atomic_exchange(&loop->called, true))
+        loop_interrupt(loop->parent ? loop->parent : loop);
+}
+
+void loop_interrupt(const struct loop *loop)
 {
     eventfd_write(loop->wake_fd, 1);
 }

@@ -1,5 +1,7 @@
-/* What the adapter waits for: descriptors, and sources of traffic that are polled. Either the
- * program's own calls or the background thread run it, always under the adapter's lock. */
+/* What an engine waits for: descriptors, and sources of traffic that are polled. Either the
+ * program's own calls or the background thread run it, always under the engine's lock. The loops
+ * of the other engines hang in that of the control engine, which the background thread sleeps on.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,6 +15,9 @@ struct watch {
      * sockets: it does so only while the program is not polling, so a poller must look at them too.
      */
     bool polled;
+    /* `ready` needs only the lock of the loop's own engine, as it does if `polled`. In the control
+     * engine's loop the others are called between the loop's `guard` and `unguard`. */
+    bool unguarded;
     void (*ready)(struct watch *watch, uint32_t events);
 };
 
@@ -38,18 +43,44 @@ struct loop_batch {
 struct loop {
     int fd;        /* An epoll set of the other watches, and of polled_fd while listening. */
     int polled_fd; /* An epoll set of the polled watches. */
-    int wake_fd;
+    int wake_fd;   /* Only a loop without a parent has one. */
     uint32_t polled_count;
-    bool listening;
-    bool program_sleeps; /* It has waited for an event, and so asks for bells by itself. */
+    atomic_bool listening; /* Written under the lock. */
+    atomic_bool called;    /* The background thread is to serve it. Any thread sets this. */
+    atomic_bool sweep_due; /* The next poll is to look at quiet peers too. Any thread sets this. */
+    bool program_sleeps;   /* It has waited for an event, and so asks for bells by itself. */
     struct list pollers;
     struct loop_batch *batch;
     atomic_uint polls;        /* By the program. Written under the lock, read without. */
     uint32_t polls_at_listen; /* `polls` when the program last said that it would sleep. */
+    struct loop *parent;
+    struct watch in_parent;
+    void (*guard)(struct loop *loop), (*unguard)(struct loop *loop); /* Optional. */
 };
 
-/* Enough for pollers. Watches need loop_open too. */
-void loop_init(struct loop *loop);
+static inline unsigned loop_polls(const struct loop *loop)
+{
+    return atomic_load_explicit(&loop->polls, memory_order_relaxed);
+}
+
+static inline bool loop_is_listening(const struct loop *loop)
+{
+    return atomic_load_explicit(&loop->listening, memory_order_relaxed);
+}
+
+static inline void loop_ask_for_sweep(struct loop *loop)
+{
+    atomic_store_explicit(&loop->sweep_due, true, memory_order_relaxed);
+}
+
+/* Whether there is a background thread to take over from the program. */
+static inline bool loop_is_served(const struct loop *loop)
+{
+    return (loop->parent ? loop->parent : loop)->wake_fd >= 0;
+}
+
+/* Enough for pollers. Watches need loop_open too, which a loop with a parent does by itself. */
+void loop_init(struct loop *loop, struct loop *parent);
 int loop_open(struct loop *loop);
 void loop_close(struct loop *loop);
 
@@ -84,4 +115,9 @@ void loop_stalled(struct loop *loop);
 
 /* Waits, without the lock, for a watch or loop_wake. Returns false if `timeout` passed first. */
 bool loop_wait(const struct loop *loop, uint64_t timeout);
-void loop_wake(const struct loop *loop);
+
+/* Has the background thread serve this loop. It needs no lock. */
+void loop_wake(struct loop *loop);
+
+/* Only ends the loop_wait of a loop without a parent. */
+void loop_interrupt(const struct loop *loop);

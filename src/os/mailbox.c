@@ -15,7 +15,7 @@
 #define FIRST_CAPACITY 32
 
 static struct list mailboxes = {&mailboxes, &mailboxes};
-static uint64_t posted;
+static THREAD_LOCAL uint64_t posted;
 
 uint64_t mailboxes_posted(void)
 {
@@ -27,6 +27,7 @@ int mailbox_open(struct mailbox *mailbox)
     *mailbox = (struct mailbox){.fd = eventfd(0, EFD_CLOEXEC)};
     if (mailbox->fd < 0)
         return refuse_errno("eventfd");
+    lock_init_leaf(&mailbox->lock);
     int error = mailbox_make_room(mailbox);
     if (error) {
         close(mailbox->fd);
@@ -76,22 +77,28 @@ static int grow(struct mailbox *mailbox)
 
 int mailbox_make_room(struct mailbox *mailbox)
 {
-    return 2 * mailbox->count >= mailbox->capacity ? grow(mailbox) : 0;
+    lock_acquire(&mailbox->lock);
+    int error = 2 * mailbox->count >= mailbox->capacity ? grow(mailbox) : 0;
+    lock_release(&mailbox->lock);
+    return error;
 }
 
 int mailbox_post(struct mailbox *mailbox, struct letter letter)
 {
+    lock_acquire(&mailbox->lock);
     int error = mailbox_make_room(mailbox);
-    if (mailbox->count == mailbox->capacity)
-        return error;
-    *letter_at(mailbox, mailbox->count++) = letter;
-    posted++;
-    eventfd_write(mailbox->fd, 1);
-    if (mailbox->sleepers > 0) {
-        mailbox->sleepers--;
-        sem_post(&mailbox->arrivals);
+    if (mailbox->count < mailbox->capacity) {
+        error = 0;
+        *letter_at(mailbox, mailbox->count++) = letter;
+        posted++;
+        eventfd_write(mailbox->fd, 1);
+        if (mailbox->sleepers > 0) {
+            mailbox->sleepers--;
+            sem_post(&mailbox->arrivals);
+        }
     }
-    return 0;
+    lock_release(&mailbox->lock);
+    return error;
 }
 
 /* Looks first, since a program that has read the descriptor itself would make this block. */
@@ -107,12 +114,14 @@ static void lower_flag(const struct mailbox *mailbox)
 void mailbox_withdraw(struct mailbox *mailbox, const void *subject)
 {
     uint32_t kept = 0;
+    lock_acquire(&mailbox->lock);
     for (uint32_t i = 0; i < mailbox->count; i++)
         if (letter_at(mailbox, i)->subject != subject)
             *letter_at(mailbox, kept++) = *letter_at(mailbox, i);
     if (kept == 0 && mailbox->count > 0)
         lower_flag(mailbox);
     mailbox->count = kept;
+    lock_release(&mailbox->lock);
 }
 
 bool mailbox_would_wait(const struct mailbox *mailbox)
@@ -120,24 +129,32 @@ bool mailbox_would_wait(const struct mailbox *mailbox)
     return mailbox->count == 0 && !(fcntl(mailbox->fd, F_GETFL) & O_NONBLOCK);
 }
 
-int mailbox_take(struct mailbox *mailbox, struct lock *lock, struct letter *letter)
+bool mailbox_take(struct mailbox *mailbox, struct letter *letter)
 {
-    while (mailbox->count == 0) {
-        if (!mailbox_would_wait(mailbox))
-            return refuse(EAGAIN, "no event is waiting");
-        /* A sleeper that is interrupted stays counted, which costs one needless turn later. */
-        mailbox->sleepers++;
-        lock_release(lock);
-        int error = sem_wait(&mailbox->arrivals) == 0 ? 0 : errno;
-        lock_acquire(lock);
-        if (error && mailbox->count == 0)
-            return refuse(error, "a signal interrupted the wait");
+    lock_acquire(&mailbox->lock);
+    bool found = mailbox->count > 0;
+    if (found) {
+        *letter = *letter_at(mailbox, 0);
+        mailbox->first++;
+        if (--mailbox->count == 0)
+            lower_flag(mailbox);
     }
-    *letter = *letter_at(mailbox, 0);
-    mailbox->first++;
-    if (--mailbox->count == 0)
-        lower_flag(mailbox);
-    return 0;
+    lock_release(&mailbox->lock);
+    return found;
+}
+
+int mailbox_wait(struct mailbox *mailbox)
+{
+    if (!mailbox_would_wait(mailbox))
+        return mailbox->count > 0 ? 0 : refuse(EAGAIN, "no event is waiting");
+    lock_acquire(&mailbox->lock);
+    bool empty = mailbox->count == 0;
+    /* A sleeper that is interrupted stays counted, which costs one needless turn later. */
+    mailbox->sleepers += empty;
+    lock_release(&mailbox->lock);
+    if (!empty || sem_wait(&mailbox->arrivals) == 0 || mailbox->count > 0)
+        return 0;
+    return refuse(EINTR, "a signal interrupted the wait");
 }
 
 /* A daemon may have closed the descriptor that it inherited, and put a file at its number. Every
@@ -170,6 +187,7 @@ static void part_from_parent(struct mailbox *mailbox)
 void mailboxes_after_fork(void)
 {
     list_for_each (struct mailbox, mailbox, &mailboxes, link) {
+        lock_init_leaf(&mailbox->lock);
         mailbox->count = mailbox->sleepers = 0;
         sem_init(&mailbox->arrivals, 0, 0);
         part_from_parent(mailbox);

@@ -1,5 +1,6 @@
 /* A queue of events for the program, behind a descriptor that is readable while there are any.
- * It serves completion channels and asynchronous events, and works under the adapter's lock. */
+ * It serves completion channels and asynchronous events. Opening and closing one need the adapter's
+ * lock. The other calls take the mailbox's own, since any engine may post to it. */
 #pragma once
 
 #include <semaphore.h>
@@ -15,8 +16,10 @@ struct letter {
 struct mailbox {
     struct list link; /* All mailboxes, for fork. */
     int fd;           /* The program may poll it, and make it non-blocking. */
+    struct lock lock;
     struct letter *letters;
-    uint32_t capacity, first, count;
+    uint32_t capacity, first;
+    _Atomic uint32_t count; /* May be read without the lock. */
     uint32_t sleepers;
     sem_t arrivals;
 };
@@ -40,12 +43,15 @@ void mailbox_withdraw(struct mailbox *mailbox, const void *subject);
 /* Whether it is empty and its descriptor is blocking. */
 bool mailbox_would_wait(const struct mailbox *mailbox);
 
-/* Takes the first letter, releasing `lock` while it waits. Like read(), it gives -EAGAIN if the
- * descriptor is non-blocking, and -EINTR after a handler without SA_RESTART. A thread can be
- * cancelled while it waits, and does not then hold the lock. */
-int mailbox_take(struct mailbox *mailbox, struct lock *lock, struct letter *letter);
+/* Takes the first letter, if there is one. The caller may hold the mailbox's lock around it. */
+bool mailbox_take(struct mailbox *mailbox, struct letter *letter);
 
-/* How many letters have been posted in all. */
+/* Waits, with no lock held, until there may be a letter. Like read(), it gives -EAGAIN if the
+ * descriptor is non-blocking and -EINTR after a handler without SA_RESTART, and a thread can be
+ * cancelled in it. */
+int mailbox_wait(struct mailbox *mailbox);
+
+/* How many letters the calling thread has posted in all. */
 uint64_t mailboxes_posted(void);
 
 /* In a forked child: empties every mailbox and parts its descriptor from the parent's. */

@@ -1,11 +1,11 @@
-/* pthread_cancel, which must not end a thread inside the adapter's lock. */
+/* pthread_cancel, which must not end a thread inside an engine's lock. */
 #include <pthread.h>
 
-#include "os/lock.h"
+#include "device/device.h"
 #include "preload/interpose.h"
 
 EXPORT int pthread_cancel(pthread_t thread)
 {
-    lock_end_biases();
+    device_expect_cancellation();
     return REAL(pthread_cancel)(thread);
 }

@@ -3,7 +3,7 @@
  *
  * Targets: src/transport/local/r*.[ch] src/transport/local/assist.c src/transport/local/grants.c
  * Targets: src/transport/local/direct_copy.c src/transport/local/sending.c
- * Wraps: buffer_read system_now system_random rendezvous_send peers_drop_inbound
+ * Wraps: buffer_read system_now system_random rendezvous_send accepting_cut_off
  * Wraps: process_vm_readv process_vm_writev references_write sending_commit mprotect sched_yield
  * Short pass: 3000 runs */
 #include <sys/socket.h>
@@ -63,8 +63,8 @@ int __real_rendezvous_send(int socket, const void *data, size_t length, const in
                            size_t fd_count);
 int __wrap_rendezvous_send(int socket, const void *data, size_t length, const int *fds,
                            size_t fd_count);
-void __real_peers_drop_inbound(struct inbound_ring *inbound);
-void __wrap_peers_drop_inbound(struct inbound_ring *inbound);
+void __real_accepting_cut_off(struct inbound_ring *inbound);
+void __wrap_accepting_cut_off(struct inbound_ring *inbound);
 
 int __wrap_rendezvous_send(int socket, const void *data, size_t length, const int *fds,
                            size_t fd_count)
@@ -77,10 +77,10 @@ int __wrap_rendezvous_send(int socket, const void *data, size_t length, const in
     return __real_rendezvous_send(socket, damaged, length, fds, fd_count);
 }
 
-void __wrap_peers_drop_inbound(struct inbound_ring *inbound)
+void __wrap_accepting_cut_off(struct inbound_ring *inbound)
 {
     fence_lift();
-    __real_peers_drop_inbound(inbound);
+    __real_accepting_cut_off(inbound);
 }
 
 static struct local **local_for(const struct hca *hca)
@@ -90,7 +90,7 @@ static struct local **local_for(const struct hca *hca)
 
 static struct outbound *outbound_of(size_t station)
 {
-    return local_outbound(locals[station], locals[!station]->hca->node);
+    return local_outbound(locals[station], lane_make(locals[!station]->hca->node, 0));
 }
 
 static int start(struct hca *hca)
@@ -135,7 +135,8 @@ static void take_message(void *argument, uint32_t node, const void *data, uint32
 static void call_subject(void)
 {
     enum send_result ignored;
-    struct outbound *outbound = sending_reach(locals[1], locals[0]->hca->node, &ignored);
+    struct outbound *outbound =
+        sending_reach(locals[1], lane_make(locals[0]->hca->node, 0), &ignored);
     fuzz_require(outbound);
     forged = outbound->ring;
     sizes_honest = true;
@@ -144,18 +145,21 @@ static void call_subject(void)
         memset(&staging_memory, 0, sizeof(staging_memory));
         staged = outbound->ring = (struct ring){.memory = &staging_memory};
     }
-    acceptor_serve(&locals[0]->own.acceptor);
-    acceptor_serve(&locals[1]->own.acceptor);
+    accepting_catch_up(locals[0]->node);
+    accepting_catch_up(locals[1]->node);
 }
 
 static void hang_up(void)
 {
     struct outbound *outbound = outbound_of(1);
-    list_for_each (struct inbound_ring, inbound, &locals[1]->inbounds, link)
-        peers_drop_inbound(inbound);
+    list_for_each (struct caller, caller, &locals[1]->node->callers, link)
+        accepting_drop(caller);
     outbound->ring = forged;
-    shutdown(outbound->watch.fd, SHUT_RDWR);
-    outbound->watch.ready(&outbound->watch, EPOLLHUP);
+    struct watch *watch = &outbound->callee->watch;
+    shutdown(watch->fd, SHUT_RDWR);
+    /* A refusal may come before the hang-up. */
+    for (int i = 0; i < 2 && locals[1]->node->callees[locals[0]->hca->node]; i++)
+        watch->ready(watch, EPOLLHUP);
     fuzz_require(!outbound_of(1));
     last_reference = NULL;
     loop_dispatch(&SUBJECT_STATION->hca.loop);

@@ -19,9 +19,9 @@
 static void shared_sizes_are_those_of_the_layout(void **state)
 {
     (void)state;
-    assert_int_equal(fabric_layout, 3);
+    assert_int_equal(fabric_layout, 4);
     assert_int_equal(sizeof(struct greeting), 24);
-    assert_int_equal(sizeof(struct ring_memory), 262528);
+    assert_int_equal(sizeof(struct ring_memory), 262656);
     assert_int_equal(sizeof(struct packet_record), 40);
     assert_int_equal(sizeof(struct reference), 8);
     assert_int_equal(sizeof(struct grant_record), 64);

@@ -1,4 +1,5 @@
-/* The adapter's lock, as its favour passes between threads. */
+/* An engine's lock, as its bias passes between threads. */
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -32,9 +33,8 @@ static void threads_exclude_each_other(void **state)
 {
     (void)state;
     pthread_t threads[THREADS];
-    lock_acquire(&lock);
-    lock_allow_bias(&lock);
-    lock_release(&lock);
+    lock_init_for_engine(&lock, 0);
+    lock_allow_bias();
     for (int i = 0; i < THREADS; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, add_in_bursts, NULL), 0);
     for (int i = 0; i < THREADS; i++)
@@ -42,13 +42,17 @@ static void threads_exclude_each_other(void **state)
     assert_int_equal(total, THREADS * BURSTS * BURST);
 }
 
-static void a_holder_cannot_take_it_again(void **state)
+static void only_its_last_release_frees_it(void **state)
 {
     (void)state;
     add_in_bursts(NULL);
     lock_acquire(&lock);
+    lock_acquire(&lock);
+    lock_release(&lock);
+    assert_true(lock_is_held(&lock));
     assert_false(lock_acquire_within(&lock, MILLISECOND));
     lock_release(&lock);
+    assert_false(lock_is_held(&lock));
     assert_true(lock_acquire_within(&lock, MILLISECOND));
     lock_release(&lock);
 }
@@ -56,7 +60,8 @@ static void a_holder_cannot_take_it_again(void **state)
 static void *be_cancelled_inside(void *unused)
 {
     add_in_bursts(NULL);
-    lock_end_biases();
+    lock_expect_cancellation();
+    lock_end_bias(&lock);
     lock_acquire(&lock);
     pthread_cancel(pthread_self());
     pthread_testcancel();
@@ -83,7 +88,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_exclude_each_other),
-        cmocka_unit_test(a_holder_cannot_take_it_again),
+        cmocka_unit_test(only_its_last_release_frees_it),
         cmocka_unit_test(cancellation_waits_for_the_release),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -76,6 +76,19 @@ static void a_full_ring_refuses_until_the_consumer_moves(void **state)
     assert_false(put(1, 0));
 }
 
+static void light_traffic_stays_within_the_first_pages(void **state)
+{
+    (void)state;
+    for (uint32_t sent = 0; sent < 100000; sent += 8) {
+        for (uint32_t i = 0; i < 8; i++)
+            assert_true(put(1 + i % 2, (uint8_t)(sent + i)));
+        for (uint32_t i = 0; i < 8; i++)
+            assert_int_equal(take(), (sent + i) % 256);
+    }
+    for (uint32_t i = RING_SHORTEST_LAP + CACHE_LINE; i < RING_SIZE; i++)
+        assert_int_equal(memory.bytes[i], 0);
+}
+
 static void an_impossible_tail_is_ignored(void **state)
 {
     (void)state;
@@ -103,6 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(old_payload_is_never_taken_for_a_record, reset),
         cmocka_unit_test_setup(a_full_ring_refuses_until_the_consumer_moves, reset),
+        cmocka_unit_test_setup(light_traffic_stays_within_the_first_pages, reset),
         cmocka_unit_test_setup(an_impossible_tail_is_ignored, reset),
         cmocka_unit_test_setup(a_record_cannot_reach_past_the_end, reset),
     };

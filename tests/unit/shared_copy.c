@@ -21,8 +21,8 @@ static struct reference *reference; /* As the receiver sees it. */
 static struct outbound *call(struct local *from, struct local *to)
 {
     struct outbound *outbound;
-    assert_int_equal(peers_connect(from, to->hca->node, &outbound), 0);
-    acceptor_serve(&to->own.acceptor);
+    assert_int_equal(calling_connect(from, lane_make(to->hca->node, 0), &outbound), 0);
+    accepting_catch_up(to->node);
     return outbound;
 }
 

@@ -82,7 +82,7 @@ void strict_arm(struct cq *cq, uint32_t count)
     struct strict_object *state = cq->object.strict;
     for (int round = 0; round < 3; round++) {
         strict_release_all(hca);
-        loop_poll_cheaply(&hca->loop);
+        engine_catch_up(hca_control(hca));
     }
     strict_release_all(hca);
     timer_stop(&hca->timers, &state->cq.watch);

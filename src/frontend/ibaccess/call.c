@@ -18,6 +18,10 @@ static COLD struct hca *find_adapter(void)
         cause_set("IbAccess cannot connect over iWARP: use the link roce or ib");
         return NULL;
     }
+    /* Every call here takes the whole adapter's lock. */
+    hca_lock(hca);
+    hca_serialize(hca);
+    hca_unlock(hca);
     adapter = hca;
     return hca;
 }

@@ -83,7 +83,7 @@ static void *run(void *argument)
     hca_lock(hca);
     while (!ca->stopping) {
         struct letter letter;
-        if (mailbox_take(&ca->mailbox, &hca->lock, &letter) == 0 && !ca->stopping)
+        if (device_take(hca, &ca->mailbox, &letter) == 0 && !ca->stopping)
             deliver(ca, letter.subject, letter.value);
     }
     hca_unlock(hca);

@@ -65,7 +65,7 @@ static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct 
     struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
     if (qp) {
         rings_refill_qp(&core_qp(qp)->rq);
-        receive_queue_catch_up(&core_qp(qp)->rq, hca);
+        receive_queue_catch_up(&core_qp(qp)->rq, hca_control(hca));
     }
     hca_unlock(hca);
 
@@ -85,7 +85,7 @@ static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
     struct uverbs_srq *srq = find(ibv_srq->context, OBJECT_SRQ, ibv_srq->handle);
     if (srq) {
         rings_refill_srq(&core_srq(srq)->queue);
-        receive_queue_catch_up(&core_srq(srq)->queue, hca);
+        receive_queue_catch_up(&core_srq(srq)->queue, hca_control(hca));
     }
     hca_unlock(hca);
     return provider.post_srq_recv(ibv_srq, wr, bad);

@@ -262,16 +262,16 @@ static int post_drafts(struct qp *qp, struct batch *batch)
     return 0;
 }
 
-static int wr_complete(struct ibv_qp_ex *extended)
+static HOT int wr_complete(struct ibv_qp_ex *extended)
 {
     struct user_qp *qp = container_of(extended, struct user_qp, extended);
     if (unlikely(!wrapper_core(qp, qp->core))) {
         lock_release(&qp->batch->lock);
         return EINVAL;
     }
-    hca_lock(qp->core->hca);
+    engine_lock(qp->core->engine);
     int error = post_drafts(qp->core, qp->batch);
-    hca_unlock(qp->core->hca);
+    engine_unlock(qp->core->engine);
     lock_release(&qp->batch->lock);
     return end_with_errno("ibv_wr_complete", error);
 }
@@ -282,6 +282,7 @@ int batch_create(struct user_qp *qp)
     qp->batch = calloc(1, sizeof(*qp->batch));
     if (!qp->batch)
         return refuse(ENOMEM, "the process is out of memory");
+    lock_init_for_batch(&qp->batch->lock);
     qp->batch->current = &qp->batch->spare;
     extended->wr_start = wr_start;
     extended->wr_complete = wr_complete;

@@ -100,16 +100,19 @@ int verbs_destroy_cq(struct ibv_cq *public)
 static HOT int poll_cq(struct ibv_cq *public, int limit, struct ibv_wc *wcs)
 {
     struct user_cq *cq = USER(cq, public);
-    hca_lock(cq->hca);
-    return cursor_end_poll(cq, "ibv_poll_cq", cq_poll(cq->core, limit, wcs));
+    struct engine *engine = seat_lock(&cq->core->seat);
+    return cursor_end_poll(engine, "ibv_poll_cq", cq_poll(cq->core, limit, wcs));
 }
 
 static int req_notify_cq(struct ibv_cq *public, int solicited_only)
 {
     struct user_cq *cq = USER(cq, public);
-    hca_lock(cq->hca);
+    struct engine *engine = seat_lock(&cq->core->seat);
+    if (public->channel)
+        atomic_store_explicit(&USER(channel, public->channel)->last_armed, engine,
+                              memory_order_relaxed);
     cq_arm(cq->core, solicited_only ? CQ_SOLICITED : CQ_ANY, 1);
-    hca_unlock(cq->hca);
+    engine_unlock(engine);
     return 0;
 }
 

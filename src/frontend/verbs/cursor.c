@@ -7,10 +7,10 @@ static struct user_cq *user_cq(struct ibv_cq_ex *extended)
     return container_of(extended, struct user_cq, extended);
 }
 
-static int advance(struct user_cq *cq, const char *function)
+static HOT OUT_OF_LINE int advance(struct user_cq *cq, const char *function)
 {
-    hca_lock(cq->hca);
-    int result = cursor_end_poll(cq, function, cq_poll_entry(cq->core, &cq->current));
+    struct engine *engine = seat_lock(&cq->core->seat);
+    int result = cursor_end_poll(engine, function, cq_poll_entry(cq->core, &cq->current));
     if (result <= 0)
         return result == 0 ? ENOENT : -result;
     cq->extended.wr_id = cq->current.wc.wr_id;
@@ -71,6 +71,7 @@ static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *extended)
 
 void cursor_install(struct ibv_cq_ex *cq)
 {
+    lock_init_for_batch(&user_cq(cq)->polling);
     cq->start_poll = start_poll;
     cq->next_poll = next_poll;
     cq->end_poll = end_poll;

@@ -5,13 +5,13 @@
 
 void cursor_install(struct ibv_cq_ex *cq);
 
-/* Unlocks the adapter after either kind of poll, and passes on what the core returned. */
-static inline int cursor_end_poll(struct user_cq *cq, const char *function, int result)
+/* Unlocks the engine after either kind of poll, and passes on what the core returned. */
+static inline int cursor_end_poll(struct engine *engine, const char *function, int result)
 {
     if (result == 0) {
-        device_unlock_idle(cq->hca);
+        engine_unlock_idle(engine);
         return 0;
     }
-    hca_unlock(cq->hca);
+    engine_unlock(engine);
     return likely(result > 0) ? result : -verbs_fail(function, result);
 }

@@ -13,7 +13,7 @@ struct receipts {
     pthread_mutex_t *mutex;
     pthread_cond_t *condition;
     uint32_t *acknowledged; /* Under `mutex`. */
-    uint32_t *delivered;    /* Under the adapter's lock. */
+    uint32_t *delivered;    /* Under the lock of the mailbox that they come through. */
 };
 
 #define RECEIPTS(wrapper, acknowledged, delivered)                                                 \
@@ -166,7 +166,7 @@ int verbs_get_async_event(struct ibv_context *context, struct ibv_async_event *e
     /* A program that only watches has made no QP, and so nothing yet listens to the fabric. */
     int error = hca_start(hca);
     if (!error)
-        error = mailbox_take(&opening_of(context)->events, &hca->lock, &letter);
+        error = device_take(hca, &opening_of(context)->events, &letter);
     if (!error)
         event_deliver(letter, event);
     hca_unlock(hca);
@@ -187,6 +187,7 @@ struct ibv_comp_channel *verbs_create_comp_channel(struct ibv_context *context)
         return NULL;
     channel->hca = context_lock(context);
     int error = mailbox_open(&channel->mailbox);
+    channel->last_armed = hca_control(channel->hca);
     hca_unlock(channel->hca);
     channel->public.context = context;
     channel->public.fd = channel->mailbox.fd;
@@ -231,19 +232,33 @@ void channel_notify(struct cq *core)
         explain("a completion event is lost");
 }
 
-int verbs_get_cq_event(struct ibv_comp_channel *public, struct ibv_cq **cq, void **cq_context)
+/* Counted under the mailbox's lock, so that ibv_destroy_cq either withdraws it or waits for it. */
+static bool take_notification(struct mailbox *mailbox, struct ibv_cq **cq, void **cq_context)
 {
-    struct user_channel *channel = USER(channel, public);
     struct letter letter;
-    hca_lock(channel->hca);
-    int error = device_wait(channel->hca, &channel->mailbox, &letter);
-    if (!error) {
+    lock_acquire(&mailbox->lock);
+    bool found = mailbox_take(mailbox, &letter);
+    if (found) {
         struct user_cq *notified = letter.subject;
         notified->notifications++;
         *cq = &notified->public;
         *cq_context = notified->public.cq_context;
     }
-    hca_unlock(channel->hca);
+    lock_release(&mailbox->lock);
+    return found;
+}
+
+int verbs_get_cq_event(struct ibv_comp_channel *public, struct ibv_cq **cq, void **cq_context)
+{
+    struct user_channel *channel = USER(channel, public);
+    if (mailbox_would_wait(&channel->mailbox)) {
+        struct engine *engine = engine_lock_at(&channel->last_armed);
+        engine_prepare_to_sleep(engine, &channel->mailbox.count);
+        engine_unlock(engine);
+    }
+    int error = 0;
+    while (!error && !take_notification(&channel->mailbox, cq, cq_context))
+        error = mailbox_wait(&channel->mailbox);
     return end_wait("ibv_get_cq_event", error);
 }
 

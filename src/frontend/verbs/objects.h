@@ -68,6 +68,7 @@ struct user_channel {
     struct ibv_comp_channel public;
     struct hca *hca;
     struct mailbox mailbox;
+    struct engine *_Atomic last_armed; /* Where its next event most likely comes from. */
 };
 
 struct user_cq {

@@ -6,7 +6,7 @@ static HOT int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct i
 {
     struct qp *qp = USER(qp, public)->core;
     int status = 0;
-    hca_lock(qp->hca);
+    engine_lock(qp->engine);
     for (; wr; wr = wr->next) {
         /* Explained at once, since executing the earlier requests may record other causes. */
         status = end_with_errno("ibv_post_send", post_one(qp, wr));
@@ -16,7 +16,7 @@ static HOT int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct i
         }
     }
     qp_progress(qp);
-    hca_unlock(qp->hca);
+    engine_unlock(qp->engine);
     return status;
 }
 
@@ -32,17 +32,18 @@ static int end_receive(const char *function, int error)
 static HOT int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     struct qp *qp = USER(qp, public)->core;
-    hca_lock(qp->hca);
+    engine_lock(qp->engine);
     int error = qp_post_receive(qp, wr, bad);
-    hca_unlock(qp->hca);
+    engine_unlock(qp->engine);
     return end_receive("ibv_post_recv", error);
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-    struct hca *hca = context_lock(srq->context);
-    int error = srq_post(USER(srq, srq)->core, wr, bad);
-    hca_unlock(hca);
+    struct srq *core = USER(srq, srq)->core;
+    struct engine *engine = seat_lock(&core->seat);
+    int error = srq_post(core, wr, bad);
+    engine_unlock(engine);
     return end_receive("ibv_post_srq_recv", error);
 }
 
@@ -57,13 +58,13 @@ static int bind_mw(struct ibv_qp *public, struct ibv_mw *mw, struct ibv_mw_bind 
     };
     struct request_objects objects = {
         .mw = USER(mw, mw)->core, .mr = CORE(mr, bind->bind_info.mr), .by_verb = true};
-    hca_lock(qp->hca);
+    engine_lock(qp->engine);
     int error = qp_post_send(qp, &wr, &objects);
     if (!error) {
         mw->rkey = wr.bind_mw.rkey;
         qp_progress(qp);
     }
-    hca_unlock(qp->hca);
+    engine_unlock(qp->engine);
     return end_with_errno("ibv_bind_mw", error);
 }
 

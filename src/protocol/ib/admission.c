@@ -81,7 +81,7 @@ struct qp *admission_find(struct ib_transport *ib, const struct packet *packet)
     uint32_t number = packet->destination_qp;
     struct qp *qp = qp_find(hca, number);
     if (unlikely(!qp) && !(qp = xrc_find(hca, number))) {
-        bool destroyed = number != 0 && table_epitaph(&hca->qps, number % NODE_SIZE) == number;
+        bool destroyed = qp_was_destroyed(hca, number);
         cause_set(destroyed ? "pid %d has destroyed QP %#x" : "pid %d has no QP %#x", getpid(),
                   number);
         hca_tally(hca, COUNTER_RECEIVE_DISCARDS);

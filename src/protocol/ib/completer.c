@@ -8,6 +8,8 @@
 #define RETRY_FOREVER 7
 /* 4 ms. A peer that has to be scheduled cannot be held to less, and adapters have floors too. */
 #define SHORTEST_TIMEOUT 10
+/* A peer that has promised to tell of a receive may have been destroyed since. */
+#define PROMISE_KEPT_WITHIN (100 * MILLISECOND)
 
 /* IBA table 45, in units of 10 microseconds. */
 static uint64_t rnr_delay(uint32_t code)
@@ -28,7 +30,7 @@ void completer_await(struct connection *connection)
         return;
     connection->progressed = false;
     uint64_t period = timeout_duration(max_u32(qp->attr.timeout, SHORTEST_TIMEOUT));
-    timer_start(&qp->hca->timers, &connection->timer, hca_now(qp->hca) + period);
+    timer_start(&qp->engine->timers, &connection->timer, hca_now(qp->hca) + period);
 }
 
 void completer_note_loss(struct connection *connection)
@@ -162,7 +164,9 @@ static bool acknowledge(struct connection *connection, uint32_t psn)
 static COLD void take_rnr(struct connection *connection, uint32_t code)
 {
     struct qp *qp = connection->qp;
-    uint64_t delay = rnr_delay(code);
+    uint64_t least = rnr_delay(code), now = hca_now(qp->hca);
+    bool will_be_told = connection->promised && qp->attr.rnr_retry == RETRY_FOREVER;
+    uint64_t delay = max_u64(least, will_be_told ? PROMISE_KEPT_WITHIN : 0);
     port_tally(qp->port, COUNTER_RNR_NAKS_RECEIVED, 1);
     if (connection->paused)
         return;
@@ -184,8 +188,10 @@ static COLD void take_rnr(struct connection *connection, uint32_t code)
     connection->rnr_retries++;
     connection->retries = 0;
     connection->paused = true;
+    connection->promised = false;
+    connection->pause_ends = now + least;
     completer_go_back(connection);
-    timer_start(&qp->hca->timers, &connection->timer, hca_now(qp->hca) + delay);
+    timer_start(&qp->engine->timers, &connection->timer, now + delay);
 }
 
 static void take_nak(struct connection *connection, uint32_t code)
@@ -285,6 +291,7 @@ void completer_take(struct connection *connection, const struct packet *packet)
     uint8_t operation = packet->fragment.operation, kind = packet->syndrome & SYNDROME_KIND;
     if (unlikely(operation == OPERATION_NOTICE)) {
         take_notice(connection, &packet->fragment.payload);
+        connection_take_readiness(connection, packet->syndrome);
         return;
     }
     if (unlikely(!connection_is_awaiting(connection) ||

@@ -22,7 +22,9 @@ struct connection {
     struct qp *qp;
     struct ib_transport *ib;
     struct route route;
-    struct list waiting; /* In some link's list. */
+    struct list waiting;  /* In some link's list. */
+    struct list for_room; /* In `line`, which a link has named. */
+    const struct list *line;
     uint8_t service;
 
     /* The requester. unacknowledged <= next <= highest <= qp->attr.sq_psn, which is the first PSN
@@ -35,6 +37,10 @@ struct connection {
     bool retrying;                 /* No progress since going back. */
     bool paused;                   /* The timer is an RNR delay. */
     bool reading_late;             /* A READ is out whose data may be fetched after it has run. */
+    bool promised;                 /* The peer will say when it has a receive. */
+    uint64_t pause_ends;           /* When the RNR delay has run, though the timer may go on. */
+    uint32_t last_lane;            /* UD: where the last datagram went. */
+    uint32_t since_other_lane;     /* UD: counts down from the last one that went elsewhere. */
     struct timer timer;
 
     /* The responder. It expects qp->attr.rq_psn. */
@@ -115,8 +121,23 @@ void connection_find_route(struct connection *connection);
 /* Puts the QP on a link's list, for the next ib_serve. */
 void connection_wait(struct connection *connection, struct link *link);
 
+/* Sends what the QP owes or can now send. The caller flushes. */
+void connection_serve(struct connection *connection);
+
+/* In the syndrome of an OPERATION_NOTICE. */
+enum notice {
+    NOTICE_CAUSE,
+    NOTICE_PROMISE, /* The cause of an RNR NAK, which NOTICE_READY will follow. */
+    NOTICE_READY,   /* A receive has been posted. It has no cause. */
+};
+
+COLD void ib_send_notice(struct ib_transport *ib, const struct packet *about, enum notice kind);
+
 /* Tells a sender on this host the current cause. */
-COLD void ib_notify(struct ib_transport *ib, const struct packet *about);
+static inline void ib_notify(struct ib_transport *ib, const struct packet *about)
+{
+    ib_send_notice(ib, about, NOTICE_CAUSE);
+}
 
 /* Whether the payload is cut as this QP's path MTU demands. If not, gives a cause. */
 bool packet_fits_mtu(const struct packet *packet, const struct qp *qp);
@@ -222,6 +243,18 @@ void reorder_forget(struct connection *connection);
 /* Sends one packet of at most the MTU as hca->faults would have it. The route has a link. */
 COLD enum send_result route_send_faulty(struct route *route, const struct packet *packet,
                                         const struct buffer *payload);
+
+/* waiting.c */
+
+/* Call after SEND_BLOCKED on a route. */
+void connection_wait_for_room(struct connection *connection, struct route *route);
+
+/* A request has found no receive, for the current cause. */
+COLD void connection_note_starved(struct connection *connection, const struct packet *request);
+
+/* The transport's `announce_receive`, and what the requester makes of the notices. */
+bool connection_announce_receive(struct qp *qp);
+void connection_take_readiness(struct connection *connection, enum notice notice);
 
 /* datagrams.c */
 void datagrams_send(struct connection *connection);

@@ -4,11 +4,14 @@
 #include "protocol/ib/connection.h"
 #include "wire/grh.h"
 
+/* In datagrams: more than a ring holds. */
+#define LATELY 8192
+
 static enum send_result route_datagram(struct ib_transport *ib, struct port *port,
                                        struct packet *packet, struct buffer *payload,
-                                       struct route *route)
+                                       bool impatient, struct route *route)
 {
-    *route = (struct route){.ib = ib, .port = port};
+    *route = (struct route){.ib = ib, .port = port, .impatient = impatient};
     ib->find_route(ib, packet->path, route);
     route->with_path = true;
     packet->service = SERVICE_UD;
@@ -26,9 +29,21 @@ enum send_result ib_send_datagram(struct ib_transport *ib, struct port *port,
     struct buffer bytes;
     struct route route;
     buffer_slice(&bytes, payload, 0, payload->length);
-    enum send_result result = route_datagram(ib, port, &copy, &bytes, &route);
+    enum send_result result = route_datagram(ib, port, &copy, &bytes, false, &route);
     route_flush(&route);
     return result;
+}
+
+/* Whether the QP has lately sent to another lane, or is about to. */
+static bool has_other_receivers(struct connection *connection, const struct request *request)
+{
+    const struct send_queue *queue = &connection->qp->sq;
+    uint32_t lane = lane_of(request->datagram.qp_number);
+    if (lane_of(send_queue_at(queue, queue->posted - 1)->datagram.qp_number) != lane ||
+        (connection->last_lane && connection->last_lane != lane))
+        connection->since_other_lane = LATELY;
+    connection->last_lane = lane;
+    return connection->since_other_lane > 0;
 }
 
 /* Returns false if the link has no room. */
@@ -43,12 +58,12 @@ static bool send_one(struct connection *connection, struct request *request, str
     packet.qkey = qkey_to_send(request->datagram.qkey, qp->attr.qkey);
     packet.path = &request->datagram.path;
     packet.psn = qp->attr.sq_psn;
-    enum send_result result =
-        requester_buffer(qp, request, 0, request->length, &payload)
-            ? SEND_FAULT
-            : route_datagram(connection->ib, qp->port, &packet, &payload, route);
+    enum send_result result = requester_buffer(qp, request, 0, request->length, &payload)
+                                  ? SEND_FAULT
+                                  : route_datagram(connection->ib, qp->port, &packet, &payload,
+                                                   has_other_receivers(connection, request), route);
     if (result == SEND_BLOCKED) {
-        connection_wait(connection, route->link);
+        connection_wait_for_room(connection, route);
         return false;
     }
     if (result == SEND_FAULT) {
@@ -57,6 +72,7 @@ static bool send_one(struct connection *connection, struct request *request, str
     }
     if (result == SEND_LOST)
         explain("a datagram from QP %#x was dropped", qp->number);
+    connection->since_other_lane -= connection->since_other_lane > 0;
     qp->attr.sq_psn = psn_add(qp->attr.sq_psn, 1);
     requester_advance(qp);
     return true;

@@ -11,8 +11,10 @@ struct route {
     struct port *port;
     /* How many PSNs may be unacknowledged. Longer READs are asked for in parts of half this. */
     uint32_t window;
-    bool with_path; /* The receiver needs packet->path. */
-    uint64_t mark;  /* The link's to use; these start at 0. */
+    bool with_path;    /* The receiver needs packet->path. */
+    bool impatient;    /* Datagrams to other receivers would wait behind this one. */
+    struct list *line; /* With SEND_BLOCKED, a link may name the line for the QP to stand in. */
+    uint64_t mark;     /* The link's to use; these start at 0. */
     uint32_t node;
 };
 
@@ -67,6 +69,7 @@ struct link {
 struct ib_transport {
     struct transport transport;
     struct hca *hca;
+    struct engine *engine; /* Each has a transport of its own, with its own links. */
     /* Sets route->link and route->window for `path` from route->port, or a cause. */
     void (*find_route)(struct ib_transport *ib, const struct path *path, struct route *route);
     struct link *same_host; /* Optional: the way back for a notice. */
@@ -81,7 +84,7 @@ struct ib_transport {
     } delayed;
 };
 
-/* Fills in `transport` and `hca`. */
+/* Fills in `transport` and `hca`, and makes it the control engine's. */
 void ib_transport_init(struct ib_transport *ib, struct hca *hca);
 
 /* Sends the delayed packets that are due by `until`. */
@@ -95,6 +98,12 @@ void ib_receive(struct ib_transport *ib, const struct packet *packet);
 
 /* Sends what the link's waiting QPs owe or can now send, then flushes it. */
 void ib_serve(struct link *link);
+
+/* Takes the first QP out of a line (route->line), and has it send. The caller flushes. */
+void ib_serve_first(struct list *line);
+
+/* Empties a line into link->waiting. */
+void ib_dissolve_line(struct list *line, struct link *link);
 
 /* Routes, sends and flushes one UD packet that no QP of the program's owns, such as a MAD. */
 enum send_result ib_send_datagram(struct ib_transport *ib, struct port *port,

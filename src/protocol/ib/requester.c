@@ -147,7 +147,7 @@ static enum step send_packet(struct connection *connection, struct request *requ
         if (connection->flight.path)
             congestion_note_blocked(connection);
         else
-            connection_wait(connection, connection->route.link);
+            connection_wait_for_room(connection, &connection->route);
         return STEP_STOP;
     case SEND_FAULT:
         request_doom(qp, request, IBV_WC_LOC_PROT_ERR);

@@ -47,7 +47,7 @@ static enum send_result send_response(struct connection *connection, struct pack
 {
     enum send_result result = route_send(&connection->route, packet, payload, UINT32_MAX);
     if (result == SEND_BLOCKED)
-        connection_wait(connection, connection->route.link);
+        connection_wait_for_room(connection, &connection->route);
     return result;
 }
 
@@ -242,7 +242,10 @@ static COLD void take_refused(struct connection *connection, const struct packet
         refuse_request(connection, verdict, packet->psn);
         return;
     }
-    ib_notify(connection->ib, packet);
+    if (verdict == VERDICT_NOT_READY)
+        connection_note_starved(connection, packet);
+    else
+        ib_notify(connection->ib, packet);
     owe_nak(connection,
             verdict == VERDICT_NOT_READY ? SYNDROME_RNR | connection->qp->attr.min_rnr_timer
                                          : SYNDROME_NAK | NAK_SEQUENCE,

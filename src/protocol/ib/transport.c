@@ -63,16 +63,18 @@ OUT_OF_LINE void connection_find_route(struct connection *connection)
         connection->route.link = NULL;
 }
 
-void ib_notify(struct ib_transport *ib, const struct packet *about)
+void ib_send_notice(struct ib_transport *ib, const struct packet *about, enum notice kind)
 {
     if (!ib->same_host || about->source_qp == QPN_UNKNOWN)
         return;
     char text[CAUSE_SIZE];
-    uint32_t length = (uint32_t)strlen(cause_text());
-    memcpy(text, cause_text(), length + 1);
+    uint32_t length = kind == NOTICE_READY ? 0 : (uint32_t)strlen(cause_text());
+    memcpy(text, cause_text(), length);
+    text[length] = '\0';
     struct buffer payload;
     buffer_from_memory(&payload, text, length);
     struct packet notice = {.fragment = {.operation = OPERATION_NOTICE, .payload.length = length},
+                            .syndrome = (uint8_t)kind,
                             .mtu = (uint16_t)mtu_bytes(IBV_MTU_4096),
                             .destination_qp = about->source_qp,
                             .source_qp = about->destination_qp,
@@ -110,6 +112,13 @@ static void send_requests(struct connection *connection)
         ib_send_requests(connection);
 }
 
+void connection_serve(struct connection *connection)
+{
+    ib_respond(connection);
+    if (connection->qp->sq.next != connection->qp->sq.posted || connection->flight.repairing)
+        send_requests(connection);
+}
+
 HOT OUT_OF_LINE void ib_serve(struct link *link)
 {
     if (link->congestion)
@@ -118,9 +127,7 @@ HOT OUT_OF_LINE void ib_serve(struct link *link)
     list_move_all(&turn, &link->waiting);
     for (struct list *node; (node = list_pop(&turn));) {
         struct connection *connection = container_of(node, struct connection, waiting);
-        ib_respond(connection);
-        if (connection->qp->sq.next != connection->qp->sq.posted || connection->flight.repairing)
-            send_requests(connection);
+        connection_serve(connection);
         if (unlikely(connection->route.link != link))
             route_flush(&connection->route);
     }
@@ -173,8 +180,9 @@ static void settle(struct connection *connection)
 
 static void stop(struct connection *connection)
 {
-    timer_stop(&connection->qp->hca->timers, &connection->timer);
+    timer_stop(&connection->qp->engine->timers, &connection->timer);
     list_remove(&connection->waiting);
+    list_remove(&connection->for_room);
     congestion_leave(connection);
 }
 
@@ -186,7 +194,6 @@ static void disown(struct qp *qp)
 
 static void destroy(struct qp *qp)
 {
-    qp->state = IBV_QPS_RESET;
     settle(qp->transport_state);
     disown(qp);
 }
@@ -199,7 +206,7 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
     if (stopping || mask & ~(IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY))
         settle(connection);
     if (stopping) {
-        timer_stop(&qp->hca->timers, &connection->timer);
+        timer_stop(&qp->engine->timers, &connection->timer);
         connection->paused = false;
         congestion_halt(connection);
     }
@@ -225,7 +232,9 @@ void ib_transport_init(struct ib_transport *ib, struct hca *hca)
                                        .destroy = destroy,
                                        .disown = disown,
                                        .modified = modified,
-                                       .progress = progress};
+                                       .progress = progress,
+                                       .announce_receive = connection_announce_receive};
     ib->hca = hca;
+    ib->engine = hca_control(hca);
     list_init(&ib->delayed.packets);
 }

@@ -19,7 +19,7 @@ struct offer_record *assist_offer(struct inbound_ring *inbound, const struct ref
                                   const struct buffer *destination, uint32_t length)
 {
     struct local *local = inbound->local;
-    struct outbound *outbound = local_outbound(local, inbound->node);
+    struct outbound *outbound = local_outbound(local, inbound->lane);
     if (!outbound || inbound->node == local->hca->node || inbound->by_shared_node ||
         destination->segments[0].length < length)
         return NULL;
@@ -58,7 +58,7 @@ bool assist_settle(struct inbound_ring *inbound, struct offer_record *offer)
 
 static bool push(const struct inbound_ring *inbound, const volatile struct offer_record *offer)
 {
-    struct outbound *outbound = local_outbound(inbound->local, inbound->node);
+    struct outbound *outbound = local_outbound(inbound->local, inbound->lane);
     uint32_t offset = offer->reference_offset, length = offer->length;
     struct lease lease = {offer->lease.epoch, offer->lease.guard};
     struct buffer source;

@@ -17,38 +17,46 @@ static void discover(struct local *local)
 {
     enum send_result ignored;
     for (uint32_t node = NODE_FIRST; node <= NODE_LAST && !local->discovered; node++)
-        sending_reach(local, node, &ignored);
+        sending_reach(local, lane_make(node, 0), &ignored);
     local->discovered = true;
 }
 
 void local_update_membership(struct local *local)
 {
-    local->interests = list_is_empty(&local->hca->flows) ? 0 : INTEREST_IN_FRAMES;
+    uint64_t interests = list_is_empty(&local->hca->flows) ? 0 : INTEREST_IN_FRAMES;
     list_for_each (struct group, group, &local->hca->groups, link)
-        local->interests |= interest_in(&group->gid);
+        interests |= interest_in(&group->gid);
+    local->node->interests = interests;
     list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
         if (!inbound->by_shared_node)
-            atomic_store(&inbound->ring.memory->interests, local->interests);
-    if (local->interests)
+            atomic_store(&inbound->ring.memory->interests, interests);
+    if (interests)
         discover(local);
 }
 
 OUT_OF_LINE enum send_result broadcast_send(struct local *local, const struct packet *packet,
                                             const struct buffer *payload)
 {
+    /* An address handle for a group makes the adapter serial, so this packet is for no group. */
+    if (!engine_is_joined(local->engine, 0))
+        return SEND_DONE;
+    local = local->node->engines[0];
     bool frame = packet->service == SERVICE_ETHERNET;
     uint64_t interest = frame ? INTEREST_IN_FRAMES : interest_in(&packet->path->destination);
-    enum send_result ignored;
+    enum send_result result = SEND_DONE, ignored;
     discover(local);
     /* A member's call is waiting by the time that its join returns. */
-    acceptor_serve(&local->own.acceptor);
-    list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
-        sending_reach(local, inbound->node, &ignored);
+    accepting_catch_up(local->node);
+    list_for_each (struct caller, caller, &local->node->callers, link)
+        if (caller->node)
+            sending_reach(local, lane_make(caller->node, 0), &ignored);
     /* A member whose ring is full loses the packet, and holds up nobody. */
     list_for_each (struct outbound, outbound, &local->outbounds, link)
-        if (atomic_load(&outbound->ring.memory->interests) & interest &&
+        if (lane_engine(outbound->lane) == 0 &&
+            atomic_load(&outbound->ring.memory->interests) & interest &&
             sending_write(outbound, packet, payload, record_flags_for(packet, !frame)) ==
                 SEND_FAULT)
-            return SEND_FAULT;
-    return SEND_DONE;
+            result = SEND_FAULT;
+    local->link.ops->flush(&local->link);
+    return result;
 }

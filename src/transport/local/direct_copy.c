@@ -20,9 +20,9 @@ static struct grant *slot_for(const struct outbound *outbound, uint32_t qp_numbe
     return &outbound->grants[(qp_number + (rkey * 0x9e3779b1U >> 16)) % GRANT_SLOTS];
 }
 
-void direct_copy_accept(struct local *local, uint32_t node, const struct grant *shared)
+void direct_copy_accept(struct local *local, uint32_t lane, const struct grant *shared)
 {
-    struct outbound *outbound = local_outbound(local, node);
+    struct outbound *outbound = local_outbound(local, lane);
     if (!outbound ||
         !(outbound->grants || (outbound->grants = calloc(GRANT_SLOTS, sizeof(struct grant)))))
         return;
@@ -120,7 +120,7 @@ bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
                      const struct request *request)
 {
     struct local *local = local_of(link);
-    struct outbound *outbound = local_outbound(local, node_of(qp->attr.dest_qp_num));
+    struct outbound *outbound = local_outbound(local, lane_of(qp->attr.dest_qp_num));
     if (!outbound || outbound->pid <= 0 || outbound->copies_denied || request->length == 0 ||
         qp->has_alternate || qp->init.type == IBV_QPT_XRC_SEND || local->hca->settings.fragment ||
         capture_on || is_streaming(outbound, qp) || qp->sq.done != qp->sq.next)

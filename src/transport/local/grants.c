@@ -55,7 +55,7 @@ static bool was_accepted(const struct qp *qp, const struct inbound_ring *inbound
                          const struct packet *request)
 {
     return qp && qp->established && qp->attr.dest_qp_num == request->source_qp &&
-           node_of(request->source_qp) == inbound->node && request->mtu == qp->mtu &&
+           lane_of(request->source_qp) == inbound->lane && request->mtu == qp->mtu &&
            pkeys_match(request->pkey, qp->pkey) && qp->port->state == IBV_PORT_ACTIVE &&
            !qp->has_alternate && psn_distance(qp->attr.rq_psn, request->psn) > 0;
 }
@@ -73,7 +73,7 @@ OUT_OF_LINE void grants_offer(struct inbound_ring *inbound, const struct packet 
     if (!key || key->mr->backing != MR_DIRECT || !grants_lease(inbound, &lease))
         return;
     enum send_result ignored;
-    struct outbound *outbound = sending_reach(local, inbound->node, &ignored);
+    struct outbound *outbound = sending_reach(local, inbound->lane, &ignored);
     struct record *record =
         outbound ? ring_reserve(&outbound->ring, sizeof(struct grant_record)) : NULL;
     if (!record)
@@ -137,9 +137,10 @@ void grants_recall_qp(struct local *local, uint32_t qp_number)
 
 void local_recall_grants(struct local *local)
 {
-    list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
-        if (inbound->guard)
-            grants_end_epoch(inbound);
+    for_each_local (engine, local->node)
+        list_for_each (struct inbound_ring, inbound, &engine->inbounds, link)
+            if (inbound->guard)
+                grants_end_epoch(inbound);
 }
 
 void grants_end(struct inbound_ring *inbound)

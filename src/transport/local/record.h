@@ -4,12 +4,28 @@
 #include "core/buffer.h"
 #include "transport/local/ring.h"
 
-/* Comes with the ring, over the socket. One that is refused is answered with a line of text. */
+/* Which of the rings from one process to another. Sent alone over their socket, it is a bell. */
+struct ring_name {
+    uint8_t from_engine, to_engine;
+};
+
+/* Comes with a ring, over the socket. */
 struct greeting {
+    struct ring_name ring;
+    uint16_t link;
     uint32_t node;
-    uint32_t link;
     uint64_t token_address, token;
 };
+
+/* The answer to a greeting, if there is one. The cause ends with the message. */
+struct refusal {
+    struct ring_name ring;
+    uint8_t final; /* Not just this ring is refused, but its sender. */
+    char cause[CAUSE_SIZE];
+};
+
+/* Pieces this small let the receiver copy one out while the next is copied in. */
+#define COPIED_PIECE (16U * 1024)
 
 enum record_kind {
     RECORD_PACKET = RECORD_PADDING + 1,

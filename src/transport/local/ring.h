@@ -2,7 +2,10 @@
  * the other, and neither trusts what the other has written. It does no I/O.
  *
  * A record is whole cache lines, and its first word is a stamp made from its position, so the
- * consumer polls the very line that brings the message. */
+ * consumer polls the very line that brings the message.
+ *
+ * A lap ends early, with padding, if the consumer is keeping up. So a ring touches only as many
+ * pages as its traffic needs, and a light one stays in the cache. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,6 +14,8 @@
 
 #define RING_SIZE       (256U * 1024)
 #define RING_MAX_RECORD (RING_SIZE / 4)
+/* With the header, this much fills four pages. */
+#define RING_SHORTEST_LAP (16U * 1024 - 4 * RING_APART)
 /* Two lines, because CPUs fetch them in pairs. */
 #define RING_APART     128
 #define RING_LOOKAHEAD (8 * CACHE_LINE)
@@ -42,6 +47,8 @@ struct ring_memory {
     _Atomic uint64_t epoch;                       /* Of its grants; see grants.c. */
     /* The producer's: its thread that is using a grant, or 0. */
     _Alignas(RING_APART) _Atomic int32_t borrower;
+    /* The producer's: it has answers that are waiting for room. */
+    _Alignas(RING_APART) _Atomic uint32_t owes_answers;
     _Alignas(RING_APART) uint8_t bytes[RING_SIZE];
 };
 
@@ -49,8 +56,8 @@ struct ring_memory {
 struct ring {
     struct ring_memory *memory;
     uint64_t position;
-    uint64_t known_tail;    /* The producer's last look. */
-    uint64_t payload_until; /* The producer's: past this position, every old line is a header. */
+    uint64_t known_tail;  /* The producer's last look. */
+    uint64_t clear_until; /* The producer's: records can be written up to here without a look. */
 };
 
 static inline uint32_t ring_stamp(uint64_t position)
@@ -73,6 +80,9 @@ static inline uint32_t ring_record_size(const struct record *record, uint64_t po
 /* For the producer: how far the consumer has got. */
 uint64_t ring_tail(struct ring *ring);
 
+/* Whether ring_reserve would succeed. It changes nothing that the consumer sees. */
+bool ring_has_room(struct ring *ring, uint32_t size);
+
 /* The slow part of ring_reserve. */
 bool ring_make_room(struct ring *ring, uint32_t size);
 
@@ -80,8 +90,7 @@ bool ring_make_room(struct ring *ring, uint32_t size);
 static inline struct record *ring_reserve(struct ring *ring, uint32_t size)
 {
     size = (uint32_t)align_up(size, CACHE_LINE);
-    bool fits = ring->position % RING_SIZE + size <= RING_SIZE &&
-                ring->position + size - ring->known_tail < RING_SIZE;
+    bool fits = ring->position + size <= ring->clear_until;
     return likely(fits) || ring_make_room(ring, size) ? ring_at(ring, ring->position) : NULL;
 }
 
@@ -89,12 +98,10 @@ static inline void ring_commit(struct ring *ring, struct record *record, uint32_
                                uint8_t kind, uint8_t flags)
 {
     uint64_t next = ring->position + align_up(size, CACHE_LINE);
-    if (size > CACHE_LINE)
-        ring->payload_until = next + RING_SIZE;
-    /* The line after it may hold old payload that looks like the next stamp. */
+    /* The line after it may hold old payload, or a header from long ago, that looks like the next
+     * stamp. */
     struct record *following = ring_at(ring, next);
-    if (next < ring->payload_until &&
-        unlikely(atomic_load_explicit(&following->stamp, memory_order_relaxed) == ring_stamp(next)))
+    if (unlikely(atomic_load_explicit(&following->stamp, memory_order_relaxed) == ring_stamp(next)))
         atomic_store_explicit(&following->stamp, 0, memory_order_relaxed);
     record->lines = (uint16_t)((next - ring->position) / CACHE_LINE);
     record->kind = kind;

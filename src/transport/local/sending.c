@@ -4,43 +4,48 @@
 #include "diagnostics/explain.h"
 #include "transport/local/state.h"
 
-/* Pieces this small let the receiver copy one out while the next is copied in. */
-#define COPIED_PIECE (16U * 1024)
 /* From here on, a system call that copies once beats copying twice. */
 #define SMALLEST_REFERENCE (32U * 1024)
 /* Bounds how long the receiver holds its lock for one record. */
 #define LARGEST_REFERENCE (1024U * 1024)
 
-static COLD int call(struct local *local, uint32_t node, struct outbound **outbound)
+static COLD int call(struct local *local, uint32_t lane, struct outbound **outbound)
 {
-    int error = peers_connect(local, node, outbound);
+    int error = calling_connect(local, lane, outbound);
     if (is_shortage(error))
         explain("another process cannot be reached yet");
     return error;
 }
 
-struct outbound *sending_reach(struct local *local, uint32_t node, enum send_result *result)
+struct outbound *sending_reach(struct local *local, uint32_t lane, enum send_result *result)
 {
-    struct outbound *outbound = local_outbound(local, node);
+    struct outbound *outbound = local_outbound(local, lane);
     if (likely(outbound))
         return outbound;
-    int error = call(local, node, &outbound);
+    int error = call(local, lane, &outbound);
     *result = error == -EAGAIN ? SEND_BLOCKED : SEND_LOST;
     return error ? NULL : outbound;
+}
+
+static uint32_t lane_for(const struct local *local, const struct route *route,
+                         const struct packet *packet)
+{
+    uint32_t node = unlikely(route->node) ? route->node : packet_node(packet);
+    /* Every process serves QP0 and QP1. */
+    if (unlikely(node == 0 && packet->service == SERVICE_UD &&
+                 packet->destination_qp <= GSI_QP_NUMBER))
+        node = local->hca->node;
+    return lane_make(node, packet_engine(packet));
 }
 
 static struct outbound *reach_destination(struct local *local, const struct route *route,
                                           const struct packet *packet, enum send_result *result)
 {
-    uint32_t node = route->node ? route->node : packet_node(packet);
-    /* Every process serves QP0 and QP1. */
-    if (unlikely(node == 0 && packet->service == SERVICE_UD &&
-                 packet->destination_qp <= GSI_QP_NUMBER))
-        node = local->hca->node;
-    struct outbound *outbound = sending_reach(local, node, result);
+    uint32_t lane = lane_for(local, route, packet);
+    struct outbound *outbound = sending_reach(local, lane, result);
     /* An XRC request for an SRQ that nobody has: any process of the domain can refuse it. */
-    if (unlikely(!outbound) && !route->node && node != node_of(packet->destination_qp))
-        outbound = sending_reach(local, node_of(packet->destination_qp), result);
+    if (unlikely(!outbound) && !route->node && lane_node(lane) != node_of(packet->destination_qp))
+        outbound = sending_reach(local, lane_make(node_of(packet->destination_qp), 0), result);
     return outbound;
 }
 
@@ -72,16 +77,18 @@ static bool wants_bell(struct ring_memory *memory)
 static void flush(struct link *link)
 {
     struct local *local = local_of(link);
-    if (unlikely(!list_is_empty(&link->waiting)))
-        receiving_retry_later(local);
+    if (unlikely(!list_is_empty(&link->waiting) || !list_is_empty(&local->congested)))
+        poller_retry_later(local);
     if (!local->unflushed)
         return;
 
     for (struct outbound *outbound = local->unflushed; outbound;
          outbound = outbound->next_unflushed) {
         outbound->unflushed = false;
+        if (unlikely(!list_is_linked(&outbound->unread_link)))
+            list_append(&local->unread, &outbound->unread_link);
         if (unlikely(wants_bell(outbound->ring.memory)))
-            peers_ring_bell(outbound);
+            calling_ring_bell(outbound);
     }
     local->unflushed = NULL;
 }
@@ -103,8 +110,7 @@ static uint32_t capacity(struct link *link, struct route *route, const struct pa
     uint32_t fragment = local->hca->settings.fragment;
     if (unlikely(fragment))
         return max_u32(min_u32(fragment, COPIED_PIECE) / packet->mtu, 1) * packet->mtu;
-    const struct outbound *outbound =
-        local_outbound(local, route->node ? route->node : packet_node(packet));
+    const struct outbound *outbound = local_outbound(local, lane_for(local, route, packet));
     return outbound && goes_by_reference(outbound, packet, payload) ? LARGEST_REFERENCE
                                                                     : COPIED_PIECE;
 }
@@ -155,7 +161,10 @@ static HOT enum send_result send_packet(struct link *link, struct route *route,
         flags |= RECORD_WANTS_GRANT;
         outbound->wanted_rkey = 0;
     }
-    result = sending_write(outbound, packet, payload, flags);
+    result = unlikely(outbound->congested) ? SEND_BLOCKED
+                                           : sending_write(outbound, packet, payload, flags);
+    if (unlikely(result == SEND_BLOCKED))
+        result = full_ring_take(outbound, route, packet, payload, flags);
     if (unlikely(capture_on) && result == SEND_DONE)
         local_capture_sent(local, outbound->node, packet, payload);
     /* The mark is for requests: a stream of our own answers says nothing of the peer's. */
@@ -194,8 +203,8 @@ enum send_result local_forward(struct local *local, uint32_t node, const struct 
 enum send_result local_send_message(struct local *local, uint32_t node, enum local_message kind,
                                     const void *data, uint32_t length)
 {
-    struct outbound *outbound = local_outbound(local, node);
-    int error = outbound ? 0 : call(local, node, &outbound);
+    struct outbound *outbound = local_outbound(local, lane_make(node, 0));
+    int error = outbound ? 0 : call(local, lane_make(node, 0), &outbound);
     /* A message that is lost says that the process has gone. */
     if (error)
         return error == -EAGAIN || is_shortage(error) ? SEND_BLOCKED : SEND_LOST;
@@ -212,18 +221,28 @@ enum send_result local_send_message(struct local *local, uint32_t node, enum loc
     return SEND_DONE;
 }
 
-/* A peer passes a record only after answering it, so the answer is then in one of our rings. */
+/* A peer passes a record only after answering it, so the answer is then in one of our rings, or
+ * waiting for room there, or in a ring that we have yet to be handed. */
 static bool is_slow(struct link *link, const struct route *route)
 {
     struct local *local = local_of(link);
-    struct outbound *outbound = local_outbound(local, mark_node(route->mark));
-    if (outbound && !mark_is_consumed(outbound, route->mark))
+    uint32_t lane = mark_lane(route->mark);
+    struct outbound *outbound = local_outbound(local, lane);
+    if (!outbound)
+        return false;
+    if (!mark_is_consumed(outbound, route->mark))
         return true;
-    acceptor_serve(&local->own.acceptor);
-    list_for_each (struct inbound_ring, inbound, &local->inbounds, link)
-        if (inbound->node == mark_node(route->mark) && ring_peek(&inbound->ring))
+    bool has_ring = false;
+    for (const struct inbound_ring *inbound = local->inbounds_of[outbound->node]; inbound;
+         inbound = inbound->next_of_node) {
+        if (inbound->lane != lane || inbound->broken)
+            continue;
+        has_ring = true;
+        if (atomic_load_explicit(&inbound->ring.memory->owes_answers, memory_order_acquire) ||
+            ring_peek(&inbound->ring))
             return true;
-    return false;
+    }
+    return !has_ring && loop_wait(&local->hca->loop, 0);
 }
 
 static void prepare(struct link *link, struct route *route, const struct qp *qp)
@@ -231,13 +250,13 @@ static void prepare(struct link *link, struct route *route, const struct qp *qp)
     (void)route;
     enum send_result ignored;
     if (qp->init.type != IBV_QPT_XRC_SEND)
-        sending_reach(local_of(link), node_of(qp->attr.dest_qp_num), &ignored);
+        sending_reach(local_of(link), lane_of(qp->attr.dest_qp_num), &ignored);
 }
 
 static void recall(struct link *link, struct route *route, struct qp *qp)
 {
     struct local *local = local_of(link);
-    struct outbound *outbound = local_outbound(local, mark_node(route->mark));
+    struct outbound *outbound = local_outbound(local, mark_lane(route->mark));
     grants_recall_qp(local, qp->number);
     if (!outbound)
         return;

@@ -1,4 +1,8 @@
-/* The local link's state, and what its files share. */
+/* The local link's state, and what its files share.
+ *
+ * A process has one socket to each node that it sends to, and over it passes a ring for each pair
+ * of lanes (core/hca.h) that has traffic. The sockets are the process's, in struct local_node. The
+ * rings at either end are an engine's, in struct local, so two engines write no common memory. */
 #pragma once
 
 #include "core/acceptor.h"
@@ -9,13 +13,34 @@
 #define GRANT_SLOTS 128
 #define LENT_WORDS  16
 
-/* Our ring to another node. */
+/* Our socket to another node. Any engine may make one, under local_node.calling, and use it. Only
+ * the holder of the adapter's lock frees it. */
+struct callee {
+    struct local_node *owner;
+    uint32_t node;
+    pid_t pid; /* 0 in another pid namespace. */
+    struct watch watch;
+};
+
+/* Another node's socket to us. Written under the adapter's lock. */
+struct caller {
+    struct list link;
+    struct local_node *owner;
+    uint32_t node; /* 0 until it has greeted us. */
+    pid_t pid;
+    bool by_shared_node; /* It called a node that we hold with others. */
+    struct list rings;
+    struct watch watch;
+};
+
+/* Our ring to another lane. */
 struct outbound {
     struct ring ring;
-    struct outbound *next_unflushed;
+    struct outbound *next_unflushed, *next_of_node;
     bool unflushed;
     bool copies_denied; /* The kernel will not let us at its memory. */
-    uint32_t node;
+    bool congested;     /* It has a line or a backlog, and is in local.congested. */
+    uint32_t lane, node;
     pid_t pid;                 /* 0 in another pid namespace. */
     uint32_t wanted_rkey;      /* A grant is to be asked for with the next request. */
     uint64_t references_end;   /* No reference lies at or after this position. */
@@ -23,91 +48,173 @@ struct outbound {
     uint64_t *seals;           /* Of large references, by line; see references.c. May be NULL. */
     uint64_t last_direct_copy; /* When one last ended, or was passed up. */
     uint32_t close_calls;      /* Requests in a row that came hard on the last. */
-    uint64_t late_tail, late_since;
-    bool nudged;
-    struct grant *grants; /* GRANT_SLOTS of them, once it has given any. */
+    struct grant *grants;      /* GRANT_SLOTS of them, once it has given any. */
     struct local *local;
-    struct watch watch;
+    struct callee *callee;
     struct timer bell_retry;
     struct list link;
+
+    /* For waking a receiver that has stopped polling. */
+    struct list unread_link;
+    uint64_t late_tail, late_since;
+    bool nudged;
+
+    /* See full_ring.c. */
+    struct list congested_link;
+    struct list line;    /* QPs that are waiting for room. */
+    struct list backlog; /* Unreliable packets that have been set aside. */
+    uint32_t backlog_bytes;
+    bool serving;        /* The sender is the first of the line. */
+    bool stuck;          /* The receiver has stopped reading. */
+    uint64_t stuck_tail; /* Where it was when the ring was found full, and since when. */
+    uint64_t full_since, next_check;
 };
 
-/* Another node's ring to us. */
+/* Another lane's ring to us. */
 struct inbound_ring {
-    struct ring ring; /* Without memory until it has greeted us. */
-    struct list link;
+    struct ring ring;
+    struct list turn;     /* In local.busy or local.quiet. */
+    uint32_t empty_looks; /* In a row, while it is busy. */
+    bool quiet;
+    bool by_shared_node;
+    bool broken; /* It has been cut off, and goes when its caller's hang-up is seen. */
     struct local *local;
-    uint32_t node;
+    struct caller *caller;
+    uint32_t lane, node;
     pid_t pid;
-    bool by_shared_node;           /* It called a node that we hold with others. */
     uint64_t token_address, token; /* What its memory holds while it is the same program. */
+    struct list link, caller_link;
+    struct inbound_ring *next_of_node;
     uint64_t epoch;
     uint8_t *guard;
     uint64_t lent[LENT_WORDS]; /* A bit for the hash of each key and QP in this epoch's grants. */
-    struct watch watch;
 };
 
 struct listener {
     struct list link;
-    struct local *local;
+    struct local_node *owner;
     uint32_t node;
     struct acceptor acceptor;
 };
 
-struct local {
-    struct link link;
-    struct poller poller;
-    struct ib_transport *ib;
+/* What the engines of the process share. Written under the adapter's lock. */
+struct local_node {
     struct hca *hca;
-    struct outbound *unflushed;
-    struct list inbounds;  /* Those that have greeted us. */
-    struct list strangers; /* Those that have yet to. */
-    struct list outbounds, listeners;
+    struct local *engines[ENGINE_COUNT]; /* NULL until needed. */
+    struct list callers, listeners;
     struct listener own;
-    uint64_t sent; /* Records, ever. */
     uint64_t token;
-    uint64_t secret; /* In every seal. */
     uint64_t interests;
-    bool discovered; /* We have called every node of the fabric. */
-    bool draining;
-    uint64_t retry_delay; /* For blocked senders when nobody polls. */
-    struct timer retry;
     struct {
         local_handler *handler;
         void *argument;
     } handlers[LOCAL_MESSAGE_KINDS];
     void (*on_death)(void *argument, uint32_t node);
     void *death_argument;
-    struct outbound *by_node[NODE_LAST + 2];
+    struct lock calling;
+    struct callee *callees[NODE_LAST + 1]; /* Under `calling`. */
 };
 
-/* peers.c: meeting and losing other processes. */
-int peers_listen(struct local *local, struct listener *listener, uint32_t node, int fd);
+/* One engine's end of the link. Under that engine's lock. */
+struct local {
+    _Alignas(2 * CACHE_LINE) struct link link;
+    struct poller poller;
+    struct ib_transport *ib;
+    struct hca *hca;
+    struct engine *engine;
+    struct local_node *node;
+    struct outbound *unflushed;
+    struct list inbounds, outbounds;
+    struct list busy, quiet; /* The inbounds again; see poller.c. */
+    uint32_t busy_count;
+    bool quiet_unarmed;    /* Some quiet ring may not have been asked for a bell. */
+    struct list unread;    /* Outbounds that may hold records. */
+    struct list congested; /* Outbounds with a line or a backlog. */
+    uint64_t sent;         /* Records, ever. */
+    uint64_t secret;       /* In every seal. */
+    bool discovered;       /* We have called every node of the fabric. */
+    bool draining;
+    uint64_t retry_delay; /* For blocked senders when nobody polls. */
+    struct timer retry;
+    struct outbound *outbounds_of[NODE_LAST + 1];
+    struct inbound_ring *inbounds_of[NODE_LAST + 1];
+};
 
-/* Makes the ring to a node. -EAGAIN: try again later. Other failures have a cause. */
-int peers_connect(struct local *local, uint32_t node, struct outbound **outbound);
-void peers_drop_inbound(struct inbound_ring *inbound);
-void peers_ring_bell(struct outbound *outbound);
-void peers_close(struct local *local, bool forked);
+/* Declares `item` for the struct local of each engine that has one. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declared name takes no parentheses. */
+#define for_each_local(item, local_node)                                                           \
+    for (struct local *item = local_next(local_node, 0); item;                                     \
+         item = local_next(local_node, item->engine->index + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline struct local *local_next(const struct local_node *node, uint32_t index)
+{
+    while (index < ENGINE_COUNT && !node->engines[index])
+        index++;
+    return index < ENGINE_COUNT ? node->engines[index] : NULL;
+}
+
+/* calling.c: the sockets and rings to other processes. */
+
+/* Makes the ring to a lane. -EAGAIN: try again later. Other failures have a cause. */
+int calling_connect(struct local *local, uint32_t lane, struct outbound **outbound);
+void calling_ring_bell(struct outbound *outbound);
+void calling_close(struct local_node *node, bool forked);
+
+/* accepting.c: those from other processes. */
+int accepting_listen(struct local_node *node, struct listener *listener, uint32_t number, int fd);
+
+/* Takes in the calls and rings that are waiting. Needs the control engine's lock. */
+void accepting_catch_up(struct local_node *node);
+
+/* Stops reading a ring, and hangs up on its sender. */
+void accepting_cut_off(struct inbound_ring *inbound);
+void accepting_drop(struct caller *caller);
+void accepting_close(struct local_node *node, bool forked);
+
+/* Tells of a process that has gone, once both of its sockets have hung up. */
+void accepting_report_death(struct local_node *node, uint32_t number);
 
 /* sending.c */
 extern const struct link_ops local_link_ops;
 
-/* The ring to a node, or NULL with `result` saying why not. */
-struct outbound *sending_reach(struct local *local, uint32_t node, enum send_result *result);
+/* The ring to a lane, or NULL with `result` saying why not. */
+struct outbound *sending_reach(struct local *local, uint32_t lane, enum send_result *result);
 void sending_commit(struct outbound *outbound, struct record *record, uint32_t size, uint8_t kind,
                     uint8_t flags);
 enum send_result sending_write(struct outbound *outbound, const struct packet *packet,
                                const struct buffer *payload, uint8_t flags);
 
+/* full_ring.c: what happens while a ring is full. */
+
+/* Takes a packet that has found no room, or others waiting for it. */
+enum send_result full_ring_take(struct outbound *outbound, struct route *route,
+                                const struct packet *packet, const struct buffer *payload,
+                                uint8_t flags);
+
+/* Gives turns to those who wait, as far as there is room. */
+void full_ring_serve(struct local *local);
+
+/* The ring is going: its line goes back to the link, and its backlog is lost. */
+void full_ring_end(struct outbound *outbound);
+
 /* receiving.c */
-void receiving_init(struct local *local);
+
+/* Handles some of the records in a ring. It may cut the ring off. */
+void receiving_take_batch(struct inbound_ring *inbound);
+
+/* Handles all that a ring can hold. */
+void receiving_drain(struct inbound_ring *inbound);
+
+/* poller.c: which rings a poll looks at, and sleeping when they are empty. */
+void poller_init(struct local *local);
+
+/* Has every poll look at the ring, which is new or has rung its bell. */
+void poller_wake(struct inbound_ring *inbound);
+void poller_forget(struct inbound_ring *inbound);
 
 /* Senders are blocked: tries them again soon, unless somebody is polling anyway. */
-void receiving_retry_later(struct local *local);
-
-/* Handles what is left in a ring whose producer is gone. */
-void receiving_drain(struct inbound_ring *inbound);
+void poller_retry_later(struct local *local);
 
 /* references.c: payloads that the receiver copies from the sender's memory. */
 bool references_probe(const struct inbound_ring *inbound);
@@ -135,7 +242,7 @@ bool grants_lease(struct inbound_ring *inbound, struct lease *lease);
 void grants_end_epoch(struct inbound_ring *inbound);
 
 /* direct_copy.c: using what a peer has lent. */
-void direct_copy_accept(struct local *local, uint32_t node, const struct grant *grant);
+void direct_copy_accept(struct local *local, uint32_t lane, const struct grant *grant);
 /* Copies between a direct buffer and `address` in the peer. */
 bool direct_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
                  uint64_t address, bool writes);
@@ -170,30 +277,45 @@ static inline struct local *local_of(struct link *link)
     return container_of(link, struct local, link);
 }
 
-static inline uint32_t local_wishes(const struct local *local)
-{
-    const struct loop *loop = &local->hca->loop;
-    return (loop->listening ? WISH_BELL : 0) | (loop->program_sleeps ? WISH_FENCE : 0);
-}
+/* A route's mark is the lane of its last packet, and the line of that ring after it. */
+#define MARK_LINE_BITS 51
+#define MARK_LINE_MASK ((UINT64_C(1) << MARK_LINE_BITS) - 1)
 
-/* A route's mark is the node of its last packet, and the position in that ring after it. */
 static inline uint64_t mark_make(const struct outbound *outbound)
 {
-    return (uint64_t)outbound->node << 54 | outbound->ring.position / CACHE_LINE;
+    return (uint64_t)outbound->lane << MARK_LINE_BITS |
+           (outbound->ring.position / CACHE_LINE & MARK_LINE_MASK);
 }
 
-static inline uint32_t mark_node(uint64_t mark)
+static inline uint32_t mark_lane(uint64_t mark)
 {
-    return (uint32_t)(mark >> 54);
+    return (uint32_t)(mark >> MARK_LINE_BITS);
 }
 
+/* A packet that was set aside has no mark, and comes after all that have. */
 static inline bool mark_is_consumed(struct outbound *outbound, uint64_t mark)
 {
-    uint64_t position = min_u64((mark << 10 >> 10) * CACHE_LINE, outbound->ring.position);
-    return outbound->ring.known_tail >= position || ring_tail(&outbound->ring) >= position;
+    struct ring *ring = &outbound->ring;
+    uint64_t since = ((ring->position / CACHE_LINE - mark) & MARK_LINE_MASK) * CACHE_LINE;
+    return outbound->backlog_bytes == 0 && (ring->position - ring->known_tail <= since ||
+                                            ring->position - ring_tail(ring) <= since);
 }
 
-static inline struct outbound *local_outbound(const struct local *local, uint32_t node)
+static inline struct outbound *local_outbound(const struct local *local, uint32_t lane)
 {
-    return node < ARRAY_SIZE(local->by_node) ? local->by_node[node] : NULL;
+    uint32_t node = lane_node(lane);
+    struct outbound *outbound = likely(node <= NODE_LAST) ? local->outbounds_of[node] : NULL;
+    while (outbound && unlikely(outbound->lane != lane))
+        outbound = outbound->next_of_node;
+    return outbound;
+}
+
+/* The engine that takes a packet, in whichever process. That of a packet which may be for several
+ * QPs, or for none of the program's, is the control engine. */
+static inline uint32_t packet_engine(const struct packet *packet)
+{
+    bool shared =
+        packet->destination_qp == QPN_MULTICAST ||
+        (packet->service == SERVICE_XRC && operation_is_request(packet->fragment.operation));
+    return unlikely(shared) ? 0 : lane_engine(lane_of(packet->destination_qp));
 }
