@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "os/rendezvous.h"
 #include "os/system.h"
@@ -20,13 +21,23 @@ static struct node_name name_of(uint32_t node)
     return name;
 }
 
+/* Root begins with one half of the unshared nodes and other users with the other. A process that
+ * gives up root then does not have the number of one of its new user's. */
+static uint32_t unshared_to_try(uint32_t attempt, uint32_t start)
+{
+    uint32_t half = UNSHARED_NODES / 2;
+    if (attempt >= 2 * half)
+        return attempt;
+    return (start + attempt) % half + ((attempt < half) == (geteuid() == 0) ? 0 : half);
+}
+
 /* Each node comes once among the first NODES attempts. */
 static uint32_t node_to_try(uint32_t attempt, uint32_t start, bool for_domain)
 {
     uint32_t index = attempt % HALF;
     if ((attempt >= HALF) != for_domain)
         return NODE_FIRST + HALF + (start + index) % HALF;
-    return NODE_FIRST + (index < UNSHARED_NODES ? (start + index) % UNSHARED_NODES : index);
+    return NODE_FIRST + unshared_to_try(index, start);
 }
 
 int node_claim(const struct hca *hca, bool for_domain, uint32_t *node)

@@ -102,6 +102,7 @@ int control_start(struct hca *hca)
 {
     char name[CLAIM_NAME_MAX + 1];
     snprintf(name, sizeof(name), CONTROL_PREFIX "%u", hca->node);
+    rendezvous_settle(hca->settings.fabric, name);
     int fd = rendezvous_claim(hca->settings.fabric, name);
     /* The node's last holder is still closing its descriptors, and the device works without. */
     if (fd < 0)

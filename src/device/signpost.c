@@ -1,10 +1,14 @@
 #include "device/signpost.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/digest.h"
+#include "core/node.h"
 #include "os/claim.h"
+#include "os/fd.h"
+#include "os/rendezvous.h"
 
 struct signpost {
     char name[CLAIM_NAME_MAX + 1];
@@ -25,17 +29,33 @@ int signpost_raise(const struct hca *hca, const char *name)
                       signpost_of(digest_of(name, strlen(name)), hca->node).name);
 }
 
-int signpost_follow(const struct hca *hca, const char *name)
+static int follow_under(uid_t user, const struct hca *hca, const char *name)
 {
     const char *fabric = hca->settings.fabric;
-    int found = claim_probe(fabric, name);
+    int found = claim_probe_under(user, fabric, name);
     if (found <= 0)
         return found;
     uint64_t digest = digest_of(name, strlen(name));
     uint16_t *likely = &likely_nodes[digest % ARRAY_SIZE(likely_nodes)];
-    found = *likely ? claim_probe(fabric, signpost_of(digest, *likely).name) : 0;
+    found = *likely ? claim_probe_under(user, fabric, signpost_of(digest, *likely).name) : 0;
     for (uint16_t node = NODE_FIRST; !found && node <= NODE_LAST; node++)
-        if ((found = claim_probe(fabric, signpost_of(digest, node).name)) > 0)
+        if ((found = claim_probe_under(user, fabric, signpost_of(digest, node).name)) > 0)
             *likely = node;
     return found > 0 ? *likely : found;
+}
+
+int signpost_follow(const struct hca *hca, const char *name)
+{
+    uid_t users[RENDEZVOUS_MAX_USERS];
+    size_t count = rendezvous_users(users);
+    int node = follow_under(users[0], hca, name);
+    for (size_t i = 1; i < count && node == 0; i++) {
+        node = follow_under(users[i], hca, name);
+        /* Only a call shows whether a process of another user's has become one of ours. */
+        int fd = node > 0 ? node_connect(hca, (uint32_t)node, NULL) : -ECONNREFUSED;
+        fd_close(fd);
+        if (node > 0 && fd < 0)
+            node = is_shortage(fd) ? fd : 0;
+    }
+    return node;
 }

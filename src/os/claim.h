@@ -2,6 +2,8 @@
  * os/rendezvous.h they end with their holder, but looking at one leaves nothing with it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/util.h"
 
 /* A name is sure of only this many letters. A digest can stand in for a longer one. */
@@ -13,6 +15,10 @@ int claim_take(const char *fabric, const char *name);
 /* 1 if the name is taken, 0 if it is free, and a negative errno if a shortage hides which. */
 int claim_probe(const char *fabric, const char *name);
 
-/* Calls `visit` with the rest of each name that begins with `prefix`. Needs /proc. */
+/* The same under another of rendezvous_users. */
+int claim_probe_under(uid_t user, const char *fabric, const char *name);
+
+/* Calls `visit` with the rest of each name that begins with `prefix`, under any of
+ * rendezvous_users. Needs /proc. */
 int claim_list(const char *fabric, const char *prefix,
                void (*visit)(void *argument, const char *rest), void *argument);

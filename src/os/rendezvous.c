@@ -1,7 +1,9 @@
 #include "os/rendezvous.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,6 +11,7 @@
 #include "base/cause.h"
 #include "os/fd.h"
 #include "os/layout.h"
+#include "os/system.h"
 
 /* Begins every message. It is the one thing that no build may change. */
 struct stamp {
@@ -20,12 +23,49 @@ union control {
     char bytes[CMSG_SPACE(RENDEZVOUS_MAX_FDS * sizeof(int))];
 };
 
-socklen_t rendezvous_address(struct sockaddr_un *address, const char *fabric, const char *name)
+/* Written once in a process, and then published by `pid`. A forked child begins anew. */
+static struct {
+    _Atomic pid_t pid;
+    uid_t user;
+    struct sockaddr_un address;
+} home;
+
+static uid_t home_user(void)
+{
+    return home.pid == getpid() ? home.user : geteuid();
+}
+
+size_t rendezvous_users(uid_t users[RENDEZVOUS_MAX_USERS])
+{
+    size_t count = 0;
+    uid_t first = home_user(), now = geteuid();
+    users[count++] = first;
+    if (now != first)
+        users[count++] = now;
+    if (now != 0 && first != 0)
+        users[count++] = 0;
+    return count;
+}
+
+void rendezvous_settle(const char *fabric, const char *name)
+{
+    home.user = home_user();
+    rendezvous_address(&home.address, home.user, fabric, name);
+    home.pid = getpid();
+}
+
+static socklen_t length_of(const struct sockaddr_un *address)
+{
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1));
+}
+
+socklen_t rendezvous_address(struct sockaddr_un *address, uid_t user, const char *fabric,
+                             const char *name)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "softhca/%u/%s/%s", geteuid(),
-             fabric, name);
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1));
+    snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "softhca/%u/%s/%s", user, fabric,
+             name);
+    return length_of(address);
 }
 
 static int open_socket(void)
@@ -43,21 +83,73 @@ static int close_with(int fd, int error)
 int rendezvous_claim(const char *fabric, const char *name)
 {
     struct sockaddr_un address;
-    socklen_t length = rendezvous_address(&address, fabric, name);
+    socklen_t length = rendezvous_address(&address, home_user(), fabric, name);
     int fd = open_socket();
     if (fd >= 0 && (bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, 4096) != 0))
         return close_with(fd, refuse_errno("claiming a name in the fabric"));
     return fd;
 }
 
-/* Abstract names have no permissions, so this check is all that keeps other users out. */
-static int admit(int fd, pid_t *pid)
+/* For a socket that has called, the credentials are those with which its listener began to listen.
+ */
+static int identify(int fd, struct ucred *peer)
 {
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+    socklen_t size = sizeof(*peer);
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &size) != 0)
         return close_with(fd, refuse_errno("asking who the peer is"));
-    if (peer.uid != geteuid())
+    return fd;
+}
+
+/* A caller that has changed its user names its socket after the one that it settled with. */
+static int name_after_home(int fd)
+{
+    struct sockaddr_un own = home.address;
+    size_t used = 1 + strlen(own.sun_path + 1);
+    snprintf(own.sun_path + used, sizeof(own.sun_path) - used, "#%016" PRIx64, system_random());
+    return bind(fd, (struct sockaddr *)&own, length_of(&own));
+}
+
+static int call(const struct sockaddr_un *address, struct ucred *peer)
+{
+    int fd = open_socket();
+    if (fd < 0)
+        return fd;
+    if ((home_user() != geteuid() && name_after_home(fd) != 0) ||
+        connect(fd, (const struct sockaddr *)address, length_of(address)) != 0)
+        return close_with(fd, refuse_errno("connecting to a process of the fabric"));
+    return identify(fd, peer);
+}
+
+static bool is_own_user(uid_t user)
+{
+    return user == geteuid() || user == home_user();
+}
+
+/* Whether the caller holds the socket that its own is named after, and opened it as our user. */
+static bool was_own_user(int fd, pid_t pid)
+{
+    struct sockaddr_un address = {0};
+    socklen_t length = sizeof(address) - 1;
+    if (pid == 0 || home.pid != getpid() ||
+        getpeername(fd, (struct sockaddr *)&address, &length) != 0)
+        return false;
+    size_t kind = (size_t)(strrchr(home.address.sun_path + 1, '/') + 1 - home.address.sun_path);
+    char *suffix = strchr(address.sun_path + kind, '#');
+    if (!suffix || memcmp(address.sun_path, home.address.sun_path, kind) != 0)
+        return false;
+    *suffix = '\0';
+    struct ucred holder = {0};
+    int line = call(&address, &holder);
+    fd_close(line);
+    return line >= 0 && holder.pid == pid && is_own_user(holder.uid);
+}
+
+/* Abstract names have no permissions, so these checks are all that keeps other users out. */
+static int admit(int fd, struct ucred peer, bool has_called, pid_t *pid)
+{
+    if (!is_own_user(peer.uid) &&
+        !(has_called ? was_own_user(fd, peer.pid)
+                     : peer.uid == 0 && system_user_of(peer.pid) == geteuid()))
         return close_with(fd,
                           refuse(EACCES, "the peer runs as user %u, and this process as user %u",
                                  peer.uid, geteuid()));
@@ -68,14 +160,19 @@ static int admit(int fd, pid_t *pid)
 
 int rendezvous_connect(const char *fabric, const char *name, pid_t *pid)
 {
-    struct sockaddr_un address;
-    socklen_t length = rendezvous_address(&address, fabric, name);
-    int fd = open_socket();
-    if (fd < 0)
-        return fd;
-    if (connect(fd, (struct sockaddr *)&address, length) != 0)
-        return close_with(fd, refuse_errno("connecting to a process of the fabric"));
-    return admit(fd, pid);
+    uid_t users[RENDEZVOUS_MAX_USERS];
+    for (size_t i = 0, count = rendezvous_users(users); i < count; i++) {
+        struct sockaddr_un address;
+        struct ucred peer = {0};
+        rendezvous_address(&address, users[i], fabric, name);
+        int fd = call(&address, &peer);
+        fd = fd < 0 ? fd : admit(fd, peer, false, pid);
+        /* What root's own processes hold is no concern of ours. */
+        if (fd != -ECONNREFUSED && (i == 0 || fd >= 0 || is_shortage(fd)))
+            return fd;
+    }
+    errno = ECONNREFUSED;
+    return refuse_errno("connecting to a process of the fabric");
 }
 
 int rendezvous_accept(int listener, pid_t *pid)
@@ -84,7 +181,9 @@ int rendezvous_accept(int listener, pid_t *pid)
         int fd = fd_keep(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (fd < 0)
             return errno == EAGAIN ? -EAGAIN : refuse_errno("accepting a process of the fabric");
-        fd = admit(fd, pid);
+        struct ucred peer;
+        fd = identify(fd, &peer);
+        fd = fd < 0 ? fd : admit(fd, peer, true, pid);
         if (fd != -EACCES)
             return fd;
     }

@@ -11,8 +11,21 @@
 
 #define RENDEZVOUS_MAX_FDS 8
 
-/* Fills in the address of `name` and returns its length. */
-socklen_t rendezvous_address(struct sockaddr_un *address, const char *fabric, const char *name);
+/* A process that gives up root, as daemons do, keeps its names and its peers, and is also one of
+ * its new user's processes. So names are looked for under up to three users: the one that it began
+ * as, the one that it is, and root, whose process counts only if it has become this user. */
+#define RENDEZVOUS_MAX_USERS 3
+
+/* Returns how many. The first is the user under which this process claims names. */
+size_t rendezvous_users(uid_t users[RENDEZVOUS_MAX_USERS]);
+
+/* Fixes that first user for this process, which holds the socket `name` until it ends. The name is
+ * KIND/NUMBER, and sockets of that kind are never shared, so one proves who its holder was. */
+void rendezvous_settle(const char *fabric, const char *name);
+
+/* Fills in the address of `name` under `user`, and returns its length. */
+socklen_t rendezvous_address(struct sockaddr_un *address, uid_t user, const char *fabric,
+                             const char *name);
 
 /* Returns a listening SOCK_SEQPACKET socket, or -EADDRINUSE if the name is claimed. */
 int rendezvous_claim(const char *fabric, const char *name);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
@@ -59,18 +60,39 @@ void system_after_fork(void)
     thread_id = 0;
 }
 
+/* Reads the start of a file in a thread's folder of /proc. */
+static bool read_thread_file(int32_t pid, int32_t thread, const char *name, char *text, size_t size)
+{
+    snprintf(text, size, "/proc/%d/task/%d/%s", pid, thread, name);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, size - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return true;
+}
+
 char system_thread_state(int32_t pid, int32_t thread)
 {
-    char path[64], status[512];
-    snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, thread);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
+    char status[512];
+    if (!read_thread_file(pid, thread, "stat", status, sizeof(status)))
         return 0;
-    ssize_t length = read(fd, status, sizeof(status) - 1);
-    close(fd);
-    status[length > 0 ? length : 0] = '\0';
     const char *name_end = strrchr(status, ')');
     if (!name_end || !name_end[1])
         return 'X';
     return name_end[2];
+}
+
+uid_t system_user_of(pid_t pid)
+{
+    static const char label[] = "\nUid:";
+    char status[512], *users;
+    if (!read_thread_file(pid, pid, "status", status, sizeof(status)) ||
+        !(users = strstr(status, label)))
+        return (uid_t)-1;
+    /* The real user comes first. */
+    users += strlen(label);
+    (void)strtoul(users, &users, 10);
+    return (uid_t)strtoul(users, NULL, 10);
 }

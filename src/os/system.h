@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/types.h>
 
 #include "base/util.h"
 
@@ -17,3 +18,6 @@ void system_after_fork(void);
 
 /* The letter that /proc gives for a thread's state, or 0 if it does not show the thread. */
 char system_thread_state(int32_t pid, int32_t thread);
+
+/* The effective user of a process, or -1 if /proc does not show it. */
+uid_t system_user_of(pid_t pid);
