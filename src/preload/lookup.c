@@ -1,11 +1,40 @@
-/* dlopen(), so that a program that loads libibverbs by name gets this library instead.
- *
- * The real dlopen() finds its caller by its return address, to apply that object's RUNPATH and
- * $ORIGIN. So the wrapper must jump to it, which C cannot promise in every build. */
+/* A program that loads libibverbs by name gets this library instead. So does one that finds a verb
+ * by the handle of a library that depends on libibverbs, as ctypes and JNA do. */
+#include "preload/lookup.h"
+
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 #include "preload/interpose.h"
+#include "preload/jump.h"
+
+/* A sanitizer calls dlsym before its own runtime works, and intercepts the string functions. */
+#define EARLY __attribute__((no_sanitize("address", "thread")))
+
+#ifdef __x86_64__
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#else
+#define FIRST_GLIBC "GLIBC_2.17"
+#endif
+
+/* Something has to find the real dlsym. We replace dlvsym only under its current version (see
+ * lookup.map), so its first version is still libc's. */
+void *first_dlvsym(void *handle, const char *name, const char *version);
+__asm__(".symver first_dlvsym, dlvsym@" FIRST_GLIBC);
+
+static EARLY void *real_dlsym(void)
+{
+    static void *found;
+    if (!__atomic_load_n(&found, __ATOMIC_RELAXED))
+        __atomic_store_n(&found, first_dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC), __ATOMIC_RELAXED);
+    return __atomic_load_n(&found, __ATOMIC_RELAXED);
+}
+
+void *lookup_real(void *handle, const char *name)
+{
+    return ((__typeof__(dlsym) *)real_dlsym())(handle, name);
+}
 
 static bool names_libibverbs(const char *name)
 {
@@ -16,59 +45,63 @@ static bool names_libibverbs(const char *name)
            (base[strlen(stem)] == '\0' || base[strlen(stem)] == '.');
 }
 
-/* Changes the name if need be, and returns the function to jump to. */
-void *dlopen_prepare(const char **name);
-
-__attribute__((used)) void *dlopen_prepare(const char **name)
+static struct link_map *module_of(const void *address)
 {
-    Dl_info self;
-    if (*name && names_libibverbs(*name) && dladdr(libc_table, &self))
-        *name = self.dli_fname;
+    Dl_info unused;
+    struct link_map *module;
+    return dladdr1(address, &unused, (void **)&module, RTLD_DL_LINKMAP) ? module : NULL;
+}
+
+JUMPING_WRAPPER(dlopen)
+{
+    if (call->arguments[0] && names_libibverbs(call->arguments[0]))
+        call->arguments[0] = module_of(libc_table)->l_name;
     return libc_get(LIBC_dlopen);
 }
 
-#if defined(__x86_64__)
-#define BODY                                                                                       \
-    "endbr64\n"                                                                                    \
-    "sub $24, %rsp\n"                                                                              \
-    ".cfi_adjust_cfa_offset 24\n"                                                                  \
-    "mov %rdi, (%rsp)\n"                                                                           \
-    "mov %rsi, 8(%rsp)\n"                                                                          \
-    "mov %rsp, %rdi\n"                                                                             \
-    "call dlopen_prepare\n"                                                                        \
-    "mov (%rsp), %rdi\n"                                                                           \
-    "mov 8(%rsp), %rsi\n"                                                                          \
-    "add $24, %rsp\n"                                                                              \
-    ".cfi_adjust_cfa_offset -24\n"                                                                 \
-    "jmp *%rax\n"
-#elif defined(__aarch64__)
-/* "hint 34" is the landing pad "bti c", which accepts a jump through x16. */
-#define BODY                                                                                       \
-    "hint 34\n"                                                                                    \
-    "stp x29, x30, [sp, #-32]!\n"                                                                  \
-    ".cfi_adjust_cfa_offset 32\n"                                                                  \
-    ".cfi_rel_offset x29, 0\n"                                                                     \
-    ".cfi_rel_offset x30, 8\n"                                                                     \
-    "mov x29, sp\n"                                                                                \
-    "stp x0, x1, [sp, #16]\n"                                                                      \
-    "add x0, sp, #16\n"                                                                            \
-    "bl dlopen_prepare\n"                                                                          \
-    "mov x16, x0\n"                                                                                \
-    "ldp x0, x1, [sp, #16]\n"                                                                      \
-    "ldp x29, x30, [sp], #32\n"                                                                    \
-    ".cfi_adjust_cfa_offset -32\n"                                                                 \
-    ".cfi_restore x29\n"                                                                           \
-    ".cfi_restore x30\n"                                                                           \
-    "br x16\n"
-#else
-#error "the dlopen wrapper is written for x86-64 and aarch64"
-#endif
+static EARLY bool names_verb(const char *name)
+{
+    name += name && name[0] == '_';
+    return name && name[0] == 'i' && name[1] == 'b' && name[2] == 'v' && name[3] == '_';
+}
 
-__asm__(".pushsection .text\n"
-        ".p2align 4\n"
-        ".globl dlopen\n"
-        ".type dlopen, %function\n"
-        "dlopen:\n"
-        ".cfi_startproc\n" BODY ".cfi_endproc\n"
-        ".size dlopen, . - dlopen\n"
-        ".popsection\n");
+/* A module before ours in the search order gets to ours, or to another wrapper, by itself. */
+static bool is_after(const struct link_map *ours, const struct link_map *module)
+{
+    while (module && module != ours)
+        module = module->l_prev;
+    return module != NULL;
+}
+
+/* Our own handle if `call` would find the stock version of a verb that we have, or else its own. */
+static void *handle_for(const struct jump *call)
+{
+    void *handle = call->arguments[0];
+    const char *name = call->arguments[1];
+    if (handle == RTLD_DEFAULT)
+        return handle;
+    const struct link_map *ours = module_of(libc_table);
+    if (handle == RTLD_NEXT && !is_after(ours, module_of(call->caller)))
+        return handle;
+    if (handle != RTLD_NEXT) {
+        const struct link_map *holder = module_of(lookup_real(handle, name));
+        if (!holder || !names_libibverbs(holder->l_name))
+            return handle;
+    }
+    void *own = REAL(dlopen)(ours->l_name, RTLD_LAZY | RTLD_NOLOAD);
+    return own && lookup_real(own, name) ? own : handle;
+}
+
+JUMPING_WRAPPER(dlsym)
+{
+    if (names_verb(call->arguments[1]))
+        call->arguments[0] = handle_for(call);
+    return real_dlsym();
+}
+
+JUMPING_WRAPPER(dlvsym)
+{
+    if (names_verb(call->arguments[1]))
+        call->arguments[0] = handle_for(call);
+    return first_dlvsym;
+}

@@ -9,6 +9,7 @@
 #include "frontend/verbs/graveyard.h"
 #include "frontend/verbs/verbs.h"
 #include "os/libc.h"
+#include "preload/lookup.h"
 
 static bool is_native(void)
 {
@@ -24,7 +25,7 @@ static void *find_stock(void *_Atomic *cache, const char *name)
     if (function)
         return function;
     void *library = REAL(dlopen)("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
-    function = library ? dlsym(library, name) : NULL;
+    function = library ? lookup_real(library, name) : NULL;
     if (!function)
         verbs_lack(name, "such function, and the installed libibverbs has none either");
     atomic_store_explicit(cache, function, memory_order_relaxed);
@@ -285,7 +286,8 @@ VERB(int, ibv_resolve_eth_l2_from_gid, verbs_resolve_eth_l2_from_gid, -EOPNOTSUP
 
 /* What the device lacks. Objects that it never makes are `void *` here. librdmacm asks for ECE on
  * every connection, and does without. */
-UNSUPPORTED(struct ibv_mr *, ibv_reg_dmabuf_mr, "dma-buf", NULL,
+/* Libraries ask whether dma-buf works by registering descriptor -1, which is no mistake. */
+UNSUPPORTED(struct ibv_mr *, ibv_reg_dmabuf_mr, fd < 0 ? NULL : "dma-buf", NULL,
         (struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access),
         (pd, offset, length, iova, fd, access))
 UNSUPPORTED(int, ibv_dm_export_dmabuf_fd, "dma-buf", -1, (struct ibv_dm *dm), (dm))
