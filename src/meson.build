@@ -30,7 +30,8 @@ internals = declare_dependency(link_with: archive, link_args: plain_link,
 
 # Everything is hidden unless marked EXPORT. The maps only give symbols their versions.
 maps = run_command(sources, '*.map', 'preload', check: true).stdout().split()
-library_link = ['-Wl,-z,nodelete', '-Wl,--wrap=socket']
+# Binding a symbol at its first call would take kilobytes of the calling thread's stack.
+library_link = ['-Wl,-z,nodelete', '-Wl,-z,now', '-Wl,--wrap=socket']
 foreach map : maps
     library_link += '-Wl,--version-script=' + meson.current_source_dir() / map
 endforeach

@@ -1,19 +1,28 @@
 #include "cli/command.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/cause.h"
+#include "base/text.h"
+
+void print_escaped(FILE *stream, const char *prefix, const char *text)
+{
+    char escaped[4 * PATH_MAX] = "";
+    text_append_escaped(escaped, sizeof(escaped), text);
+    fprintf(stream, "%s%s\n", prefix, escaped);
+}
 
 void complain(const char *format, ...)
 {
-    char message[2 * CAUSE_SIZE];
+    char message[PATH_MAX + CAUSE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
     fflush(stdout);
-    fprintf(stderr, "softhca: %s\n", message);
+    print_escaped(stderr, "softhca: ", message);
 }
 
 int fail(int status)

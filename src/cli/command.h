@@ -1,6 +1,8 @@
 /* The subcommands, one to a file, and how they report to the user. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/util.h"
 
 /* The last two are the shell's. */
@@ -22,6 +24,9 @@ struct command {
 
 extern const struct command run_command, env_command, demo_command, doctor_command, top_command,
     fault_command;
+
+/* Prints a line that ends with `text`, which may hold any bytes (base/text.h). */
+void print_escaped(FILE *stream, const char *prefix, const char *text);
 
 /* Prints "softhca: MESSAGE" on stderr. */
 PRINTF_LIKE(1) void complain(const char *format, ...);

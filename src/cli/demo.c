@@ -12,6 +12,7 @@
 #include "cli/demo_peer.h"
 #include "cli/environment.h"
 #include "cli/options.h"
+#include "cli/output_files.h"
 
 #define AT(field) offsetof(struct demo_memory, field)
 
@@ -178,7 +179,7 @@ static int demo_main(const struct command *command, int argc, char **argv)
                  "librdmacm; try `softhca run --link iwarp rping`");
         return EXIT_USAGE;
     }
-    return restart(&options.settings);
+    return output_files_check(&options.settings) ? fail(EXIT_USAGE) : restart(&options.settings);
 }
 
 const struct command demo_command = {

@@ -192,7 +192,8 @@ static int doctor_main(const struct command *command, int argc, char **argv)
     bool broken = false;
     for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
         enum verdict verdict = checks[i].check(&exam);
-        printf("%-8s %-15s %s\n", labels[verdict], checks[i].name, exam.finding);
+        printf("%-8s %-15s ", labels[verdict], checks[i].name);
+        print_escaped(stdout, "", exam.finding);
         broken |= verdict == BROKEN;
     }
     return broken ? EXIT_FAILURE : EXIT_SUCCESS;

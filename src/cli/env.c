@@ -1,19 +1,28 @@
 /* softhca env: prints the variables that `softhca run` would set. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cause.h"
+#include "base/text.h"
 #include "cli/environment.h"
 #include "cli/options.h"
+#include "cli/output_files.h"
 
 static void print_for_shell(const char *name, const char *value)
 {
     printf("export %s='", name);
-    for (; *value; value++) {
-        if (*value == '\'')
+    for (struct character next; *value; value += next.length) {
+        next = text_next(value);
+        /* A quoted newline is safe, and a command's output would lose it. */
+        if (next.code == '\'')
             fputs("'\\''", stdout);
+        else if (next.code == '\n' || text_is_printable(next))
+            printf("%.*s", (int)next.length, value);
         else
-            putchar(*value);
+            for (uint32_t i = 0; i < next.length; i++)
+                printf("'\"$(printf '\\%03o')\"'", (uint8_t)value[i]);
     }
     puts("'");
 }
@@ -46,24 +55,44 @@ static const struct format {
     {"plain", print_plain},
 };
 
-static void print_variable(const struct format *format, const char *name)
+/* Only the shell has a way to write every byte. Elsewhere a newline would begin a new setting. */
+static int check_value(const struct format *format, const char *name, const char *value)
 {
-    const char *value = getenv(name);
-    if (value && value[0])
-        format->print(name, value);
+    for (struct character next; *value && format->print != print_for_shell; value += next.length) {
+        next = text_next(value);
+        if (!text_is_printable(next) && next.code != TEXT_INVALID)
+            return refuse(EINVAL, "%s has a control character, which --format %s cannot carry",
+                          name, format->name);
+    }
+    return 0;
 }
 
-static int print_variables(const struct format *format)
+/* With `prints` false it only checks, so that a failure leaves no half of the output. */
+static int print_variables(const struct format *format, const char *library, bool prints)
+{
+    const char *const loading[] = {"LD_LIBRARY_PATH", "LD_PRELOAD"};
+    for (size_t i = !library_needs_search(library); i < ARRAY_SIZE(loading) + setting_count; i++) {
+        const char *name =
+            i < ARRAY_SIZE(loading) ? loading[i] : setting_table[i - ARRAY_SIZE(loading)].variable;
+        const char *value = getenv(name);
+        if (value && check_value(format, name, value))
+            return -EINVAL;
+        if (value && value[0] && prints)
+            format->print(name, value);
+    }
+    return 0;
+}
+
+static int print_environment(const struct format *format, const struct settings *settings)
 {
     char library[PATH_MAX];
     if (library_find(library) || library_preload(library))
         return fail(EXIT_FAILURE);
-    if (library_needs_search(library))
-        print_variable(format, "LD_LIBRARY_PATH");
-    print_variable(format, "LD_PRELOAD");
-    for (size_t i = 0; i < setting_count; i++)
-        print_variable(format, setting_table[i].variable);
-    return EXIT_SUCCESS;
+    /* The other formats may be meant for an image, or for other hosts. */
+    if ((format->print == print_for_shell && output_files_check(settings)) ||
+        print_variables(format, library, false))
+        return fail(EXIT_USAGE);
+    return print_variables(format, library, true);
 }
 
 static int env_main(const struct command *command, int argc, char **argv)
@@ -76,7 +105,7 @@ static int env_main(const struct command *command, int argc, char **argv)
         return options.status;
     for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
         if (strcmp(own[0].value, formats[i].name) == 0)
-            return print_variables(&formats[i]);
+            return print_environment(&formats[i], &options.settings);
     complain("--format: \"%s\" is not sh, docker, mpirun or plain", own[0].value);
     return EXIT_USAGE;
 }

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <jansson.h>
+#include <limits.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,12 +42,14 @@ static bool print_frame(const char *module, const char *offset)
     pid_t pid;
     FILE *output = start_addr2line(module, offset, &pid);
     for (char line[1024]; output && fgets(line, sizeof(line), output);) {
+        line[strcspn(line, "\n")] = '\0';
         const char *place = line + (strncmp(line, inlined, strlen(inlined)) ? 0 : strlen(inlined));
-        const char *aside = strstr(place, " (discriminator");
+        char *aside = strstr(place, " (discriminator");
         if (strstr(place, "??") || strstr(place, ":?"))
             continue;
-        fprintf(stderr, "    %.*s\n", (int)(aside ? (size_t)(aside - place) : strcspn(place, "\n")),
-                place);
+        if (aside)
+            *aside = '\0';
+        print_escaped(stderr, "    ", place);
         printed = true;
         is_main = strncmp(place, "main at ", strlen("main at ")) == 0;
     }
@@ -54,23 +57,37 @@ static bool print_frame(const char *module, const char *offset)
         fclose(output);
         waitpid(pid, NULL, 0);
     }
-    if (!printed)
-        fprintf(stderr, "    %s+%s\n", module, offset);
+    if (!printed) {
+        char place[PATH_MAX + 32];
+        snprintf(place, sizeof(place), "%s+%s", module, offset);
+        print_escaped(stderr, "    ", place);
+    }
     return is_main;
+}
+
+/* Returns whether the listing ends with this frame. */
+static bool print_recorded_frame(json_t *frame)
+{
+    const char *module, *offset, *hex = NULL;
+    char path[PATH_MAX] = "";
+    if (json_unpack(frame, "{s:s, s:s, s?s}", "module", &module, "offset", &offset, "module_hex",
+                    &hex))
+        return true;
+    for (size_t i = 0; hex && i < sizeof(path) - 1 && hex[2 * i] && hex[2 * i + 1]; i++)
+        path[i] = (char)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    return print_frame(hex ? path : module, offset);
 }
 
 static void print_finding(const char *line)
 {
-    const char *kind, *program, *action, *module, *offset;
+    const char *kind, *program, *action;
     int pid;
     json_t *stack, *finding = json_loads(line, 0, NULL);
     if (json_unpack(finding, "{s:s, s:s, s:i, s:s, s:o}", "kind", &kind, "program", &program, "pid",
                     &pid, "action", &action, "stack", &stack) == 0) {
         complain("%s in %s (pid %d), %s at", kind, program, pid, action);
         for (size_t i = 0; i < json_array_size(stack); i++)
-            if (json_unpack(json_array_get(stack, i), "{s:s, s:s}", "module", &module, "offset",
-                            &offset) ||
-                print_frame(module, offset))
+            if (print_recorded_frame(json_array_get(stack, i)))
                 break;
     }
     json_decref(finding);

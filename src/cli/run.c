@@ -7,6 +7,7 @@
 #include "base/cause.h"
 #include "cli/environment.h"
 #include "cli/options.h"
+#include "cli/output_files.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
 
@@ -30,6 +31,9 @@ static int run_main(const struct command *command, int argc, char **argv)
         complain("run needs a program, as in `softhca run ibv_devinfo`");
         return EXIT_USAGE;
     }
+    if (output_files_check(&options.settings))
+        return fail(EXIT_USAGE);
+    output_files_hold(&options.settings);
 
     char program[PATH_MAX], library[PATH_MAX];
     int result = program_find(options.operands[0], program);

@@ -1,5 +1,6 @@
 /* softhca top: shows the processes of a fabric and their QPs. */
 #include <curses.h>
+#include <locale.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -120,6 +121,7 @@ static int watch(struct top *top)
 {
     bool interactive = !top->once && !top->json && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
     bool sampled = resample(top);
+    setlocale(LC_CTYPE, "");
     SCREEN *screen = sampled && interactive ? newterm(NULL, stdout, stdin) : NULL;
     sampled = sampled && (screen ? show_samples(top, screen) : print_samples(top));
     sample_free(top->earlier);

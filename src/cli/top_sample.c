@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
+
 static int compare_qps(const void *a, const void *b)
 {
     uint32_t first = ((const struct snapshot_qp *)a)->number,
@@ -25,6 +27,7 @@ static void take_reply(struct control_client *client, pid_t pid, const struct re
     else
         snprintf(process->silence, sizeof(process->silence), "%s",
                  reply->error ? reply->cause : cause_text());
+    text_make_printable(process->silence, sizeof(process->silence));
 }
 
 struct sample *sample_take(const struct control_client *audience, const struct sample *earlier)

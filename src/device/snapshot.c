@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "core/fault.h"
 #include "device/device.h"
 #include "os/fd.h"
@@ -85,15 +86,6 @@ int snapshot_take(struct hca *hca, uint32_t *size)
     return fd;
 }
 
-/* The text goes to a terminal, and into JSON. */
-static void make_plain(char *text, size_t size)
-{
-    text[size - 1] = 0;
-    for (; *text; text++)
-        if (*text < ' ' || *text > '~')
-            *text = '?';
-}
-
 struct snapshot *snapshot_read(int fd, uint32_t size)
 {
     struct snapshot *snapshot = size >= size_for(0) ? malloc(size) : NULL;
@@ -104,10 +96,10 @@ struct snapshot *snapshot_read(int fd, uint32_t size)
         cause_set("its answer could not be read");
         return NULL;
     }
-    make_plain(snapshot->program, sizeof(snapshot->program));
+    text_make_printable(snapshot->program, sizeof(snapshot->program));
     for (uint32_t i = 0; i < snapshot->fault_count; i++)
-        make_plain(snapshot->faults[i].rule, FAULT_TEXT_SIZE);
+        text_make_printable(snapshot->faults[i].rule, FAULT_TEXT_SIZE);
     for (uint32_t i = 0; i < snapshot->qp_count; i++)
-        make_plain(snapshot->qps[i].last_error, CAUSE_SIZE);
+        text_make_printable(snapshot->qps[i].last_error, CAUSE_SIZE);
     return snapshot;
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include "diagnostics/explain.h"
 #include "os/crc.h"
 #include "os/fd.h"
+#include "os/output.h"
 
 /* The blocks of pcapng, in this machine's byte order. Each ends with its size again. */
 #define SECTION_BLOCK     0x0a0d0d0a
@@ -53,7 +53,6 @@ bool capture_on;
 enum capture_medium capture_medium;
 static int file = -1;
 static char file_name[200];
-static rlim_t size_limit;
 
 static struct file_header make_file_header(enum capture_medium medium)
 {
@@ -76,12 +75,9 @@ static struct file_header make_file_header(enum capture_medium medium)
 /* One write, which the kernel keeps apart from those of other processes. */
 static int append(const struct iovec *parts, size_t count, size_t size)
 {
-    /* Writing at the limit would kill the program with SIGXFSZ. */
-    if (size_limit != RLIM_INFINITY && (rlim_t)lseek(file, 0, SEEK_END) + size > size_limit)
-        return -EFBIG;
-    ssize_t written = writev(file, parts, (int)count);
+    ssize_t written = output_write_once(file, parts, count);
     if (written < 0)
-        return -errno;
+        return (int)written;
     if ((size_t)written == size)
         return 0;
     return ftruncate(file, lseek(file, 0, SEEK_CUR) - written) < 0 ? -errno : -ENOSPC;
@@ -89,32 +85,56 @@ static int append(const struct iovec *parts, size_t count, size_t size)
 
 static int refuse_file(int error)
 {
-    char text[96];
-    return refuse(error, "cannot write the capture to %s: %s", file_name,
-                  strerror_r(error, text, sizeof(text)));
+    return refuse(error, "cannot write the capture to %s: %s", file_name, strerrordesc_np(error));
+}
+
+/* Returns whether the file is empty, or an error if frames of this medium cannot follow what it
+ * has. */
+static int examine(int fd, enum capture_medium medium)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return refuse(EINVAL, "cannot write the capture to %s: it is not a regular file",
+                      file_name);
+    struct file_header wanted = make_file_header(medium), found;
+    ssize_t length = pread(fd, &found, sizeof(found), 0);
+    if (length < 0)
+        return refuse_file(errno);
+    if (length > 0 && (length != sizeof(found) || memcmp(&found, &wanted, sizeof(found)) != 0))
+        return refuse(EEXIST,
+                      "%s holds something other than a softhca capture of this kind of link: "
+                      "remove it, or capture to another file",
+                      file_name);
+    return length == 0;
 }
 
 /* Processes that race here each start a section, which is harmless since all sections are alike. */
 static int start_file(enum capture_medium medium)
 {
-    struct stat status;
-    if (fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
-        return refuse(EINVAL, "cannot write the capture to %s: it is not a regular file",
-                      file_name);
-    struct file_header wanted = make_file_header(medium), found;
-    if (status.st_size == 0) {
-        int result = append(&(struct iovec){&wanted, sizeof(wanted)}, 1, sizeof(wanted));
-        return result < 0 ? refuse_file(-result) : 0;
-    }
-    ssize_t length = pread(file, &found, sizeof(found), 0);
-    if (length < 0)
-        return refuse_file(errno);
-    if (length != sizeof(found) || memcmp(&found, &wanted, sizeof(found)) != 0)
-        return refuse(EEXIST,
-                      "%s holds something other than a softhca capture of this kind of link: "
-                      "remove it, or capture to another file",
-                      file_name);
-    return 0;
+    struct file_header header = make_file_header(medium);
+    int result = examine(file, medium);
+    if (result <= 0)
+        return result;
+    result = append(&(struct iovec){&header, sizeof(header)}, 1, sizeof(header));
+    return result < 0 ? refuse_file(-result) : 0;
+}
+
+/* Only for its owner, as it holds the program's data and keys. */
+static int open_file(const char *path, int flags)
+{
+    strncpy(file_name, path, sizeof(file_name) - 1);
+    int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | flags, 0600);
+    return fd < 0 ? refuse_file(errno) : fd;
+}
+
+int capture_check(const char *path, enum capture_medium medium)
+{
+    int fd = open_file(path, 0);
+    if (fd < 0)
+        return fd;
+    int result = examine(fd, medium);
+    close(fd);
+    return result < 0 ? result : 0;
 }
 
 int capture_open(const char *path, enum capture_medium medium)
@@ -123,12 +143,10 @@ int capture_open(const char *path, enum capture_medium medium)
     int result = crc_load();
     if (result < 0)
         return result;
-    struct rlimit limit;
-    size_limit = getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
-    strncpy(file_name, path, sizeof(file_name) - 1);
-
-    /* Only for its owner, as it holds the program's data and keys. */
-    file = fd_keep(open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600));
+    result = open_file(path, O_CREAT);
+    if (result < 0)
+        return result;
+    file = fd_keep(result);
     result = file < 0 ? refuse_file(errno) : start_file(medium);
     if (result < 0)
         capture_close();

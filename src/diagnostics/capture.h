@@ -24,6 +24,9 @@ enum capture_direction {
 int capture_open(const char *path, enum capture_medium medium);
 void capture_close(void);
 
+/* Whether capture_open would continue this file, which exists. Changes nothing. */
+int capture_check(const char *path, enum capture_medium medium);
+
 extern bool capture_on;
 extern enum capture_medium capture_medium;
 

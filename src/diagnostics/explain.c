@@ -5,7 +5,9 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "base/text.h"
+#include "os/output.h"
 
 #define KINDS 256
 /* Of each kind of line this many are printed, and after that each tenfold. */
@@ -47,15 +49,16 @@ static void print(const char *kind, const char *what)
     unsigned count = tally((uintptr_t)kind * 31 + (uintptr_t)cause_kind());
     if (count > PRINTED_IN_FULL && !is_power_of_ten(count))
         return;
-    char repeats[48] = "", line[2 * CAUSE_SIZE];
+    char repeats[48] = "", line[2 * CAUSE_SIZE] = "softhca: ";
     if (count == PRINTED_IN_FULL)
         snprintf(repeats, sizeof(repeats), " (more like this are only counted)");
     else if (count > PRINTED_IN_FULL)
         snprintf(repeats, sizeof(repeats), " (%u like this so far)", count);
-    int length = snprintf(line, sizeof(line), "softhca: %s: %s%s\n", what, cause_text(), repeats);
-    /* One write, so that the lines of several processes do not mix. */
-    if (length > 0 && write(STDERR_FILENO, line, min_u64((uint64_t)length, sizeof(line) - 1)) < 0)
-        quiet = errno == EPIPE;
+    const char *const parts[] = {what, ": ", cause_text(), repeats};
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++)
+        text_append_escaped(line, sizeof(line) - 1, parts[i]);
+    memcpy(line + strlen(line), "\n", 2);
+    output_to_stderr(line);
 }
 
 void explain(const char *what, ...)

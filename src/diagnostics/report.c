@@ -3,15 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdarg.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/text.h"
 #include "diagnostics/explain.h"
+#include "os/output.h"
 
 /* Different reports that one process makes. The findings among them have a share of their own. */
 #define MAX_REPORTS 64
@@ -34,63 +35,68 @@ static const char *const names[REPORT_KINDS] = {
 atomic_bool report_awaits_traffic;
 
 /* Copies, since the program may change its environment. */
-static char *parents_files, *findings_file;
+static char *parents_files; /* Paths end to end, each with its terminator. */
+static size_t parents_size;
+static char *findings_file;
 static uint64_t seed;
 static bool quiet;
 static _Atomic uint64_t reported[2][MAX_REPORTS];
 
-/* Long enough for any record with every byte escaped. */
-struct line {
-    size_t length;
-    char text[6 * (CAUSE_SIZE + (SITE_DEPTH + 1) * sizeof(struct site_place)) + 512];
-};
-
-PRINTF_LIKE(2) static void add(struct line *line, const char *format, ...)
+/* JSON is Unicode, so a byte that is not UTF-8 becomes the replacement character. Returns whether
+ * there was none such. */
+static bool put_member(FILE *record, const char *name, const char *value)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    size_t room = sizeof(line->text) - line->length;
-    int length = vsnprintf(line->text + line->length, room, format, arguments);
-    va_end(arguments);
-    line->length += min_u64(length > 0 ? (uint64_t)length : 0, room - 1);
-}
-
-static void add_member(struct line *line, const char *name, const char *value)
-{
-    add(line, "\"%s\":\"", name);
-    for (size_t i = 0; value[i] && i < CAUSE_SIZE; i++) {
-        unsigned char byte = (unsigned char)value[i];
-        add(line, byte < ' ' || byte == '"' || byte == '\\' ? "\\u%04x" : "%c", byte);
+    bool exact = true;
+    fprintf(record, "\"%s\":\"", name);
+    for (struct character next; *value; value += next.length) {
+        next = text_next(value);
+        exact &= next.code != TEXT_INVALID;
+        if (text_is_printable(next) && next.code != '"' && next.code != '\\')
+            fprintf(record, "%.*s", (int)next.length, value);
+        else
+            fprintf(record, "\\u%04x", next.code == TEXT_INVALID ? 0xfffd : next.code);
     }
-    add(line, "\",");
+    fprintf(record, "\",");
+    return exact;
 }
 
-/* One write, so that the lines of several processes do not mix. */
-static void append(const char *path, int flags, const struct line *line)
+static void put_frame(FILE *record, const struct site_place *place)
 {
-    int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0666);
-    bool written = fd >= 0 && write(fd, line->text, line->length) == (ssize_t)line->length;
+    if (!put_member(record, "module", place->module)) {
+        fprintf(record, "\"module_hex\":\"");
+        for (const char *byte = place->module; *byte; byte++)
+            fprintf(record, "%02x", (uint8_t)*byte);
+        fprintf(record, "\",");
+    }
+    fprintf(record, "\"offset\":\"%#" PRIxPTR "\"}", place->offset);
+}
+
+static OUT_OF_LINE void explain_loss(const char *path, int error)
+{
+    char cause[CAUSE_SIZE];
+    snprintf(cause, sizeof(cause), "%s", cause_text());
+    cause_set("cannot write to %s: %s", path,
+              error == ENXIO ? "nothing reads from it" : strerrordesc_np(error));
+    explain("a report is lost");
+    cause_set("%s", cause);
+}
+
+/* Without O_NONBLOCK, opening a FIFO would wait for a reader. */
+static void append(const char *path, int flags, const char *line)
+{
+    int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOCTTY | flags, 0666);
+    int error = fd < 0 ? errno : -output_write(fd, line, strlen(line));
     /* A parent's file is gone once its run has ended. */
-    if (!written && (errno != ENOENT || flags & O_CREAT)) {
-        char cause[CAUSE_SIZE];
-        snprintf(cause, sizeof(cause), "%s", cause_text());
-        refuse_errno(path);
-        explain("a report is lost");
-        cause_set("%s", cause);
-    }
+    if (error && (error != ENOENT || flags & O_CREAT))
+        explain_loss(path, error);
     if (fd >= 0)
         close(fd);
 }
 
-static void tell_parents(const struct line *line)
+static void tell_parents(const char *line)
 {
-    for (const char *rest = parents_files; rest && *rest; rest += strspn(rest, REPORT_SEPARATOR)) {
-        char path[PATH_MAX];
-        int length = (int)strcspn(rest, REPORT_SEPARATOR);
-        snprintf(path, sizeof(path), "%.*s", length, rest);
-        append(path, 0, line);
-        rest += length;
-    }
+    for (size_t at = 0; at < parents_size; at += strlen(parents_files + at) + 1)
+        append(parents_files + at, 0, line);
 }
 
 static bool is_finding(enum report_kind kind)
@@ -118,63 +124,82 @@ static bool is_new(enum report_kind kind, const struct site *site)
     return false;
 }
 
-static void print(struct line *line, enum report_kind kind, const char *deed,
-                  const struct site *site)
+static OUT_OF_LINE void print(enum report_kind kind, const char *deed, const struct site *site)
 {
+    char line[2 * CAUSE_SIZE], piece[64];
     struct site_place place;
-    add(line, "softhca: %s %s: %s", type_name(kind), names[kind], cause_text());
-    if (site_locate(site, 0, &place))
-        add(line, " (%s at %s+%#" PRIxPTR ")", deed, basename(place.module), place.offset);
-    add(line, "\n");
-    if (write(STDERR_FILENO, line->text, line->length) < 0)
-        return;
-}
-
-static void record(struct line *line, enum report_kind kind, const char *deed,
-                   const struct site *site)
-{
-    struct site_place place;
-    add(line, "{");
-    add_member(line, "type", type_name(kind));
-    add_member(line, "kind", names[kind]);
-    add_member(line, "message", cause_text());
-    add_member(line, "program", program_invocation_short_name);
-    add(line, "\"pid\":%d,\"seed\":\"%" PRIu64 "\",", getpid(), seed);
-    add_member(line, "action", deed);
-    add(line, "\"stack\":[");
-    for (int i = 0; i < SITE_DEPTH && site_locate(site, i, &place); i++) {
-        add(line, i > 0 ? ",{" : "{");
-        add_member(line, "module", place.module);
-        add(line, "\"offset\":\"%#" PRIxPTR "\"}", place.offset);
+    snprintf(line, sizeof(line), "softhca: %s %s: ", type_name(kind), names[kind]);
+    text_append_escaped(line, sizeof(line) - 1, cause_text());
+    if (site_locate(site, 0, &place)) {
+        snprintf(piece, sizeof(piece), " (%s at ", deed);
+        text_append_escaped(line, sizeof(line) - 1, piece);
+        text_append_escaped(line, sizeof(line) - 1, basename(place.module));
+        snprintf(piece, sizeof(piece), "+%#" PRIxPTR ")", place.offset);
+        text_append_escaped(line, sizeof(line) - 1, piece);
     }
-    add(line, "]}\n");
-    tell_parents(line);
-    if (findings_file)
-        append(findings_file, O_CREAT, line);
+    memcpy(line + strlen(line), "\n", 2);
+    output_to_stderr(line);
 }
 
+/* Returns the line, to be freed, or NULL. It is on the heap since the caller's stack may be small.
+ */
+static char *make_record(enum report_kind kind, const char *deed, const struct site *site)
+{
+    char *line = NULL;
+    size_t length = 0;
+    FILE *record = open_memstream(&line, &length);
+    if (!record)
+        return NULL;
+    struct site_place place;
+    fprintf(record, "{");
+    put_member(record, "type", type_name(kind));
+    put_member(record, "kind", names[kind]);
+    put_member(record, "message", cause_text());
+    put_member(record, "program", program_invocation_short_name);
+    fprintf(record, "\"pid\":%d,\"seed\":\"%" PRIu64 "\",", getpid(), seed);
+    put_member(record, "action", deed);
+    fprintf(record, "\"stack\":[");
+    for (int i = 0; i < SITE_DEPTH && site_locate(site, i, &place); i++) {
+        fprintf(record, i > 0 ? ",{" : "{");
+        put_frame(record, &place);
+    }
+    bool whole = fprintf(record, "]}\n") > 0 && !ferror(record);
+    if (fclose(record) == 0 && whole)
+        return line;
+    free(line);
+    return NULL;
+}
+
+/* A cancellation in the middle would lose the record, and the call that makes it is no point of
+ * cancellation with libibverbs. */
 void report(enum report_kind kind, const char *deed, const struct site *site)
 {
     if (!is_new(kind, site))
         return;
-    int saved_errno = errno;
-    struct line line;
-    line.length = 0;
-    record(&line, kind, deed, site);
-    line.length = 0;
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    char *line = make_record(kind, deed, site);
+    /* Without memory, a finding still fails the run. */
+    if (line || is_finding(kind))
+        tell_parents(line ? line : REPORT_FINDING "}\n");
+    if (findings_file && line)
+        append(findings_file, O_CREAT, line);
+    else if (findings_file)
+        explain_loss(findings_file, ENOMEM);
+    free(line);
     if (is_finding(kind) || !quiet)
-        print(&line, kind, deed, site);
+        print(kind, deed, site);
+    pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
 }
 
 void report_first_traffic(void)
 {
     int saved_errno = errno;
+    char line[64];
     report_awaits_traffic = false;
-    struct line line;
-    line.length = 0;
-    add(&line, REPORT_TRAFFIC ",\"pid\":%d}\n", getpid());
-    tell_parents(&line);
+    snprintf(line, sizeof(line), REPORT_TRAFFIC ",\"pid\":%d}\n", getpid());
+    tell_parents(line);
     errno = saved_errno;
 }
 
@@ -182,6 +207,9 @@ void report_start(const struct settings *settings)
 {
     const char *files = secure_getenv(REPORT_VARIABLE);
     parents_files = files ? strdup(files) : NULL;
+    parents_size = parents_files ? strlen(parents_files) : 0;
+    for (char *rest = parents_files; rest;)
+        strsep(&rest, REPORT_SEPARATOR);
     findings_file = settings->findings ? strdup(settings->findings) : NULL;
     seed = settings->seed;
     quiet = settings->quiet;

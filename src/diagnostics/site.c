@@ -1,8 +1,8 @@
 #include "diagnostics/site.h"
 
 #include <execinfo.h>
+#include <limits.h>
 #include <link.h>
-#include <stdio.h>
 #include <unistd.h>
 
 /* Enough for the library's own frames and those that are kept. */
@@ -16,6 +16,8 @@ struct segment_search {
 };
 
 static struct segment_search own_code;
+/* Read early, since /proc may be out of reach after a chroot. */
+static char program_path[PATH_MAX];
 
 static int search_module(struct dl_phdr_info *module, size_t size, void *argument)
 {
@@ -37,6 +39,8 @@ void site_prepare(void)
 {
     own_code.address = (uintptr_t)site_prepare;
     dl_iterate_phdr(search_module, &own_code);
+    if (readlink("/proc/thread-self/exe", program_path, sizeof(program_path) - 1) < 0)
+        program_path[0] = '\0';
     site_here();
 }
 
@@ -67,9 +71,7 @@ bool site_locate(const struct site *site, int depth, struct site_place *place)
     struct segment_search search = {.address = site->frames[depth] - 1};
     if (!site->frames[depth] || !dl_iterate_phdr(search_module, &search))
         return false;
-    *place = (struct site_place){.offset = search.address - search.bias};
-    if (!search.module[0])
-        return readlink("/proc/self/exe", place->module, sizeof(place->module) - 1) > 0;
-    snprintf(place->module, sizeof(place->module), "%s", search.module);
-    return true;
+    *place = (struct site_place){search.module[0] ? search.module : program_path,
+                                 search.address - search.bias};
+    return place->module[0];
 }

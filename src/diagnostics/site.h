@@ -13,7 +13,7 @@ struct site {
 
 /* A frame as addr2line takes it. */
 struct site_place {
-    char module[256];
+    const char *module; /* Good until that module is unloaded. */
     uintptr_t offset;
 };
 

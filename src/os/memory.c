@@ -13,11 +13,14 @@
 
 #include "base/cause.h"
 #include "os/fd.h"
+#include "os/output.h"
 
 #define SIZE_SEALS (F_SEAL_SHRINK | F_SEAL_GROW)
 
 int memory_create_shared(const char *name, size_t size)
 {
+    if (output_check_size(size))
+        return -EFBIG;
     int fd = fd_keep(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, SIZE_SEALS) == 0)
         return fd;

@@ -7,15 +7,23 @@
 
 #include "os/emulated.h"
 #include "os/fd.h"
+#include "os/output.h"
 #include "preload/interpose.h"
+
+static void forget(unsigned first, unsigned last)
+{
+    if (first <= STDERR_FILENO && STDERR_FILENO <= last)
+        output_note_stderr(false);
+    emulated_detach(first, last);
+}
 
 /* To the program, a kept descriptor is not open. */
 EXPORT int close(int fd)
 {
     if (unlikely(fd_is_kept(fd)))
         return libc_result(-EBADF);
-    if (emulated_may_be(fd))
-        emulated_detach(fd, fd);
+    if (fd == STDERR_FILENO || emulated_may_be(fd))
+        forget(fd, fd);
     return REAL(close)(fd);
 }
 
@@ -26,7 +34,7 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
     /* A sandbox may deny the call, and then nothing is closed. No descriptor has this number. */
     if (REAL(close_range)(UINT_MAX, UINT_MAX, flags))
         return -1;
-    emulated_detach(first, last);
+    forget(first, last);
     for (int kept; (kept = fd_next_kept(first, last)) >= 0; first = kept + 1)
         if ((unsigned)kept > first)
             REAL(close_range)(first, kept - 1, 0);
@@ -36,7 +44,7 @@ EXPORT int close_range(unsigned first, unsigned last, int flags)
 EXPORT void closefrom(int first)
 {
     first = first < 0 ? 0 : first;
-    emulated_detach(first, UINT_MAX);
+    forget(first, UINT_MAX);
     for (int kept; (kept = fd_next_kept(first, UINT_MAX)) >= 0; first = kept + 1)
         for (int fd = first; fd < kept; fd++)
             REAL(close)(fd);
@@ -46,6 +54,8 @@ EXPORT void closefrom(int first)
 /* Returns `copy`, the result of duplicating `fd`. */
 static int follow(int fd, int copy)
 {
+    if (copy == STDERR_FILENO)
+        output_note_stderr(true);
     if (copy >= 0 && copy != fd && (emulated_may_be(fd) || emulated_may_be(copy)))
         emulated_duplicate(fd, copy);
     return copy;

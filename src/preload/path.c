@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "diagnostics/explain.h"
+#include "os/output.h"
 #include "preload/interpose.h"
 #include "preload/nodes.h"
 
@@ -68,6 +69,10 @@ static int open_attribute(const struct sysfs_file *file)
     int length = sysfs_read(file, text);
     if (length < 0)
         return length;
+    if (output_check_size((size_t)length)) {
+        explain("cannot open %s", file->path);
+        return -EFBIG;
+    }
     int fd = memfd_create(sysfs_name(file), MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         return -errno;

@@ -89,7 +89,7 @@ class Process:
     """A started program, in a process group of its own. Its output goes to files."""
 
     def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
-        self.label = label
+        self.label = label.encode(errors="backslashreplace").decode()
         self.paths = log.with_suffix(".out"), log.with_suffix(".err")
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
             self.popen = subprocess.Popen(

@@ -142,10 +142,10 @@ static bool copy_with_help(struct inbound_ring *inbound, const struct reference 
 
 static enum placement give_up(struct inbound_ring *inbound, int error)
 {
-    if (error == -EFAULT || error == -ESRCH) {
-        cause_set("pid %d has unmapped the memory that it was sending, or has exited",
-                  inbound->pid);
+    if (error == -EFAULT) {
+        cause_set("pid %d has unmapped the memory that it was sending", inbound->pid);
     } else {
+        /* A process whose first thread has ended gives ESRCH, as one that has exited does. */
         cause_set("the memory of pid %d cannot be read any more", inbound->pid);
         atomic_store(&inbound->ring.memory->can_pull, 0);
     }

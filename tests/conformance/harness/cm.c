@@ -115,7 +115,7 @@ static void expect_cm_event(struct side *side, enum rdma_cm_event_type type)
     side_call(side, await_here, &type, sizeof(type));
 }
 
-void cm_connect(struct side *a, struct side *b)
+void cm_request_and_accept(struct side *a, struct side *b)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 
@@ -124,6 +124,11 @@ void cm_connect(struct side *a, struct side *b)
     side_call(b, listen_here, &address, sizeof(address));
     side_call(a, connect_here, &address, sizeof(address));
     side_call(b, accept_here, NULL, 0);
+}
+
+void cm_connect(struct side *a, struct side *b)
+{
+    cm_request_and_accept(a, b);
     expect_cm_event(a, RDMA_CM_EVENT_ESTABLISHED);
     expect_cm_event(b, RDMA_CM_EVENT_ESTABLISHED);
 }

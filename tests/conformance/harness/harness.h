@@ -201,6 +201,8 @@ void create_srq(struct side *side, uint32_t max_wr);
 
 /* Connects the sides' QPs through rdma_cm, `a` being active. On iWARP, connect_pair() does so. */
 void cm_connect(struct side *a, struct side *b);
+/* The first half of that, which works on any link. */
+void cm_request_and_accept(struct side *a, struct side *b);
 void cm_disconnect(struct side *side);
 void expect_disconnection(struct side *side);
 

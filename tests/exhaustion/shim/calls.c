@@ -59,15 +59,19 @@ static const char *const left_alone[] = {
     "__ctype_*",
     "basename",
     "inet_?to?",
-    "sigfillset",
+    "sig*",
+    "pthread_sigmask",
+    "stderr",
+    "fileno",
     "secure_getenv",
     "getpagesize",
     "sysconf",
     "dirfd",
     "tfind",
     "tdelete",
-    "dladdr",
+    "dladdr*",
     "dlsym",
+    "dlvsym",
     "dlerror",
     "dl_iterate_phdr",
     "backtrace",
@@ -81,6 +85,11 @@ static const char *const left_alone[] = {
     "sem_*",
     /* Its own, whose calls fail in their turn. */
     "opendir",
+    /* On a stream in memory, whose opening fails for them. */
+    "fprintf",
+    "fputc",
+    "fwrite",
+    "ferror",
     /* Without memory it sorts in place. */
     "qsort_r",
     /* These take nothing that can run out. */
@@ -171,6 +180,7 @@ typedef int comparison(const void *, const void *);
     X(int, listen, (int a, int b), (a, b), -1, ENOMEM)                                             \
     X(int, madvise, (void *a, size_t b, int c), (a, b, c), -1, ENOMEM)                             \
     X(int, mprotect, (void *a, size_t b, int c), (a, b, c), -1, ENOMEM)                            \
+    X(pointer, open_memstream, (char **a, size_t *b), (a, b), NULL, ENOMEM)                        \
     X(int, poll, (struct pollfd *a, nfds_t b, int c), (a, b, c), -1, ENOMEM)                       \
     X(int, prctl, (int a, long b, long c, long d, long e), (a, b, c, d, e), -1, ENOMEM)            \
     X(ssize_t, pread, (int a, void *b, size_t c, off_t d), (a, b, c, d), -1, ENOMEM)               \
