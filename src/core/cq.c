@@ -20,6 +20,43 @@ static struct cqe *entry_at(const struct cq *cq, uint32_t index)
     return &cq->entries[slot < cq->attr.capacity ? slot : slot - cq->attr.capacity];
 }
 
+/* An entry's serial number is its place among all that the CQ has had. */
+static bool is_purged(const struct cq *cq, uint32_t index)
+{
+    const struct cqe *cqe = entry_at(cq, index);
+    const struct qp *qp = qp_find(object_hca(&cq->object), cqe->wc.qp_num);
+    if (!qp)
+        return !cqe->of_target;
+    return (cqe->is_send ? qp->init.send_cq : qp->init.receive_cq) != cq ||
+           cq->total - (cq->count - index) < qp->live_from[cqe->is_send];
+}
+
+/* Closes the gaps that purged entries leave, for whatever needs to count the others. */
+static void compact(struct cq *cq)
+{
+    if (likely(cq->doubtful == 0))
+        return;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < cq->count; i++) {
+        if (i >= cq->doubtful || !is_purged(cq, i)) {
+            *entry_at(cq, kept++) = *entry_at(cq, i);
+            continue;
+        }
+        /* The entries before this one come a place nearer to the end. */
+        uint64_t before = cq->total - (cq->count - i);
+        cq->total_at_event += cq->total_at_event <= before;
+        cq->total_at_solicited += cq->total_at_solicited <= before;
+    }
+    cq->count = kept;
+    cq->doubtful = 0;
+}
+
+uint32_t cq_ready(struct cq *cq)
+{
+    compact(cq);
+    return cq->count - cq->held;
+}
+
 /* This runs from a timer, since the overrun is found in the middle of a QP's own work. */
 static void fail_users(struct timer *timer, uint64_t now)
 {
@@ -67,6 +104,7 @@ int cq_resize(struct cq *cq, uint32_t capacity)
     /* As before arming, whatever can complete does so at the worst moment. */
     if (cq->object.strict && cq->entries)
         strict_release_all(object_hca(&cq->object));
+    compact(cq);
     if (capacity < 1 || capacity > settings->limits.max_cqe)
         return refuse(EINVAL, "%d entries is not from 1 to the device's max_cqe of %u",
                       (int)capacity, settings->limits.max_cqe);
@@ -100,15 +138,29 @@ static void free_send_slots(const struct cq *cq, const struct cqe *cqe)
     qp->sq.freed = cqe->send_mark;
 }
 
+static void pass_first(struct cq *cq)
+{
+    /* Starting over when empty keeps a huge CQ within the pages that it has needed. */
+    if (--cq->count == 0 || ++cq->first == cq->attr.capacity)
+        cq->first = 0;
+    cq->doubtful -= cq->doubtful > 0;
+}
+
 /* The entry stays as it is until the next completion. */
 static const struct cqe *take(struct cq *cq)
 {
     const struct cqe *cqe = &cq->entries[cq->first];
-    /* Starting over when empty keeps a huge CQ within the pages that it has needed. */
-    if (--cq->count == 0 || ++cq->first == cq->attr.capacity)
-        cq->first = 0;
+    pass_first(cq);
     free_send_slots(cq, cqe);
     return cqe;
+}
+
+/* Whether the program can take an entry. */
+static bool has_entry(struct cq *cq)
+{
+    while (unlikely(cq->doubtful > 0) && is_purged(cq, 0))
+        pass_first(cq);
+    return cq->count > cq->held;
 }
 
 int cq_resize_dropping(struct cq *cq, uint32_t capacity)
@@ -116,42 +168,44 @@ int cq_resize_dropping(struct cq *cq, uint32_t capacity)
     int dropped = 0;
     if (cq->object.strict)
         strict_release_all(object_hca(&cq->object));
+    compact(cq);
     for (; capacity > 0 && cq->count > capacity && !cq->overrun; dropped++)
         take(cq);
     int error = cq_resize(cq, capacity);
     return error ? error : dropped;
 }
 
-/* Returns how many entries to take, or an error. */
-static int serve(struct cq *cq, int limit)
+static int serve(struct cq *cq)
 {
     struct engine *engine = seat_engine(&cq->seat);
-    invariant(engine_is_guarded(engine));
+    invariant(engine_is_guarded(engine) && cq->doubtful <= cq->count - cq->held &&
+              cq->count <= cq->attr.capacity);
     if (unlikely(cq->object.strict))
         strict_poll(object_hca(&cq->object));
-    if (cq_ready(cq) == 0)
+    if (!has_entry(cq))
         engine_poll(engine);
     if (cq->count > 0)
         engine->idle = 0;
     else if (unlikely(cq->overrun))
         return refuse(EOVERFLOW, "the CQ overran its %u entries", cq->attr.capacity);
-    return limit > 0 ? (int)min_u32(cq_ready(cq), (uint32_t)limit) : 0;
+    return 0;
 }
 
 int cq_poll(struct cq *cq, int limit, struct ibv_wc *wcs)
 {
-    int count = serve(cq, limit);
-    for (int i = 0; i < count; i++)
-        wcs[i] = take(cq)->wc;
+    int count = serve(cq);
+    while (count >= 0 && count < limit && has_entry(cq))
+        wcs[count++] = take(cq)->wc;
     return count;
 }
 
 int cq_poll_entry(struct cq *cq, struct cqe *cqe)
 {
-    int count = serve(cq, 1);
-    if (count > 0)
-        *cqe = *take(cq);
-    return count;
+    int error = serve(cq);
+    if (error || !has_entry(cq))
+        return error;
+    *cqe = *take(cq);
+    return 1;
 }
 
 uint32_t cq_unannounced(const struct cq *cq, uint32_t unread)
@@ -184,6 +238,7 @@ static void arm(struct cq *cq, enum cq_trigger trigger, uint32_t count, uint32_t
 void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
 {
     count = max_u32(count, 1);
+    compact(cq);
     if (unlikely(cq->object.strict))
         strict_arm(cq, count);
     arm(cq, trigger, count, cq->object.strict ? 0 : cq->count);
@@ -197,6 +252,8 @@ void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread)
 struct cqe *cq_reserve(struct cq *cq)
 {
     if (likely(cq->count < cq->attr.capacity && !cq->attr.sink && !cq->overrun))
+        return entry_at(cq, cq->count);
+    if (cq->doubtful > 0 && cq_ready(cq) < cq->attr.capacity && !cq->overrun)
         return entry_at(cq, cq->count);
     if (!cq->attr.ignore_overrun || cq->attr.sink)
         return spare_entry(cq);
@@ -233,6 +290,7 @@ static inline void announce(struct cq *cq, const struct cqe *cqe)
 void cq_commit(struct cq *cq, struct cqe *cqe, bool solicited)
 {
     cqe->solicited = solicited;
+    cqe->of_target = node_of(cqe->wc.qp_num) != object_hca(&cq->object)->node;
     cqe->timestamp = cq->attr.timestamps ? hca_now(object_hca(&cq->object)) : 0;
     if (likely(cqe != spare_entry(cq))) {
         cq->count++;
@@ -252,20 +310,13 @@ void cq_reveal(struct cq *cq)
     announce(cq, entry_at(cq, cq->count - cq->held--));
 }
 
-void cq_purge(struct cq *cq, uint32_t qp_number)
+void cq_purge(struct cq *cq, uint64_t *live_from)
 {
-    uint32_t kept = 0;
     if (cq->held > 0)
         strict_release(&cq->object);
-    for (uint32_t i = 0; i < cq->count; i++) {
-        if (entry_at(cq, i)->wc.qp_num != qp_number) {
-            *entry_at(cq, kept++) = *entry_at(cq, i);
-            continue;
-        }
-        /* The entries before this one come a place nearer to the end. */
-        uint64_t before = cq->total - (cq->count - i);
-        cq->total_at_event += cq->total_at_event <= before;
-        cq->total_at_solicited += cq->total_at_solicited <= before;
-    }
-    cq->count = kept;
+    *live_from = cq->total;
+    cq->doubtful = cq->count;
+    /* --strict counts entries. */
+    if (cq->object.strict)
+        compact(cq);
 }

@@ -11,7 +11,8 @@ struct cqe {
     uint32_t send_mark; /* For a send: one past its index in the send queue. */
     uint32_t flow_tag;
     bool solicited;
-    bool is_send; /* Unlike wc.opcode, defined on errors too. */
+    bool is_send;   /* Unlike wc.opcode, defined on errors too. */
+    bool of_target; /* Of an XRC target, which has no CQ to purge. */
 };
 
 enum cq_trigger {
@@ -39,7 +40,8 @@ struct cq {
     struct cq_attr attr; /* With the capacity granted. */
     struct cqe *entries;
     uint32_t first, count;
-    uint32_t held; /* The last of `count`, which --strict does not let the program see yet. */
+    uint32_t doubtful; /* The first of `count`, among which some may have been purged. */
+    uint32_t held;     /* The last of `count`, which --strict does not let the program see yet. */
     enum cq_trigger trigger;
     uint32_t threshold; /* Completions still needed to notify. */
     /* How many completions the program could ever see: now, at the last notification, and after
@@ -59,10 +61,7 @@ int cq_resize(struct cq *cq, uint32_t capacity);
 int cq_resize_dropping(struct cq *cq, uint32_t capacity);
 
 /* The entries that a poll would find, which leaves out those that --strict is holding back. */
-static inline uint32_t cq_ready(const struct cq *cq)
-{
-    return cq->count - cq->held;
-}
+uint32_t cq_ready(struct cq *cq);
 
 /* Serves the CQ's engine, then takes up to `limit` completions. Returns how many, or -EOVERFLOW
  * once an overrun CQ is empty. After 0, unlock with engine_unlock_idle. */
@@ -92,5 +91,6 @@ void cq_commit(struct cq *cq, struct cqe *cqe, bool solicited);
 /* Lets the program see the first entry that is held. */
 void cq_reveal(struct cq *cq);
 
-/* Drops the entries of a QP that is being reset or destroyed. */
-void cq_purge(struct cq *cq, uint32_t qp_number);
+/* Drops the entries of a QP that is being reset or destroyed. That costs nothing now: they are
+ * passed over when they come up. `live_from` is the QP's for this CQ. */
+void cq_purge(struct cq *cq, uint64_t *live_from);

@@ -206,6 +206,9 @@ static int take_number(struct qp *qp)
     qp->engine = engine;
     qp->number = lane_make(hca->node, engine->index) << LANE_SHIFT | (uint32_t)index;
     engine_add_queue(engine);
+    /* An earlier QP with this number may have left entries. */
+    qp->live_from[false] = init->receive_cq ? init->receive_cq->total : 0;
+    qp->live_from[true] = init->send_cq->total;
     return 0;
 }
 
@@ -272,12 +275,17 @@ int qp_create_bare(struct context *context, uint32_t number, bool with_transport
     return finish_creation(qp, with_transport ? connect_transport(qp) : 0, result);
 }
 
+static void purge_completions(struct qp *qp)
+{
+    if (qp->init.receive_cq)
+        cq_purge(qp->init.receive_cq, &qp->live_from[false]);
+    if (qp->init.send_cq)
+        cq_purge(qp->init.send_cq, &qp->live_from[true]);
+}
+
 static void clear_queues(struct qp *qp)
 {
-    if (qp->init.send_cq)
-        cq_purge(qp->init.send_cq, qp->number);
-    if (qp->init.receive_cq && qp->init.receive_cq != qp->init.send_cq)
-        cq_purge(qp->init.receive_cq, qp->number);
+    purge_completions(qp);
     qp->sq =
         (struct send_queue){.slots = qp->sq.slots, .stride = qp->sq.stride, .mask = qp->sq.mask};
     qp->rq.first = qp->rq.count = 0;

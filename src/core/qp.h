@@ -62,7 +62,8 @@ struct qp {
     struct list windows;
     uint32_t attachments; /* Multicast groups. Its flows are its users. */
     struct xrc_target *target;
-    struct list handle_link;  /* In that target, if this is a handle. */
+    struct list handle_link; /* In that target, if this is a handle. */
+    uint64_t live_from[2]; /* In its receive CQ and its send CQ, older entries have been purged. */
     struct list starved_link; /* In the line of its receive queue, or of its SRQ's. */
     struct inbound inbound;
 };

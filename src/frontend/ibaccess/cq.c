@@ -162,7 +162,7 @@ EXPORT FSTATUS iba_poll_cq(IB_HANDLE CqHandle, IB_WORK_COMPLETION *WorkCompletio
     return CALL(take(find_cq(CqHandle), WorkCompletion));
 }
 
-static int peek(const struct cq *cq, uint32_t count)
+static int peek(struct cq *cq, uint32_t count)
 {
     if (!cq)
         return -EINVAL;
