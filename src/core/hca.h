@@ -35,7 +35,6 @@ struct hca {
         struct { /* The control engine's. */
             struct loop loop;
             struct timers timers;
-            struct lock lock;
         };
     };
     const struct hca_ops *ops; /* core/transport.h */

@@ -20,9 +20,9 @@ void port_modify(struct port *port, const struct port_change *change)
     port->capabilities =
         (port->capabilities | change->set_capabilities) & ~change->clear_capabilities;
     if (change->reset_qkey_violations)
-        port->counters.values[COUNTER_BAD_QKEY] = 0;
+        port_clear_counter(port, COUNTER_BAD_QKEY);
     if (change->reset_pkey_violations)
-        port->counters.values[COUNTER_BAD_PKEY] = 0;
+        port_clear_counter(port, COUNTER_BAD_PKEY);
     if (change->pkeys && memcmp(port->pkeys, change->pkeys, sizeof(port->pkeys)) != 0) {
         memcpy(port->pkeys, change->pkeys, sizeof(port->pkeys));
         device_raise(port->device, IBV_EVENT_PKEY_CHANGE, port->number);

@@ -91,6 +91,20 @@ static uint32_t saturate_16(uint64_t count)
     return (uint32_t)min_u64(count, UINT16_MAX);
 }
 
+struct counters port_counters(const struct port *port)
+{
+    struct counters counters = port->counters;
+    for (uint32_t engine = 0; engine < ENGINE_COUNT; engine++)
+        for (int counter = 0; counter <= COUNTER_RECEIVED_BYTES; counter++)
+            counters.values[counter] += port->traffic[engine][counter];
+    return counters;
+}
+
+void port_clear_counter(struct port *port, enum counter counter)
+{
+    port->counters.values[counter] -= port_counters(port).values[counter];
+}
+
 void port_query(const struct port *port, struct ibv_port_attr *attr)
 {
     const struct hca *hca = port->device->hca;

@@ -3,6 +3,7 @@
 
 #include "base/list.h"
 #include "diagnostics/counters.h"
+#include "engine/engine.h"
 #include "os/host.h"
 #include "os/settings.h"
 #include "wire/packet.h"
@@ -50,7 +51,9 @@ struct port {
     uint32_t gid_count;
     struct gid_entry gids[GID_TABLE_SIZE];
     uint16_t pkeys[PKEY_TABLE_SIZE];
-    struct counters counters;
+    struct counters counters; /* Read them with port_counters. */
+    /* Each engine's share of the counters that every packet moves, well apart from the others'. */
+    uint64_t traffic[ENGINE_COUNT][2 * CACHE_LINE / sizeof(uint64_t)];
 };
 
 struct device {
@@ -119,7 +122,26 @@ static inline uint32_t mtu_bytes(enum ibv_mtu mtu)
     return 128U << mtu;
 }
 
+struct counters port_counters(const struct port *port);
+void port_clear_counter(struct port *port, enum counter counter);
+
+/* Any engine may call it. */
 static inline void port_tally(struct port *port, enum counter counter, uint64_t amount)
 {
-    port->counters.values[counter] += amount;
+    __atomic_fetch_add(&port->counters.values[counter], amount, __ATOMIC_RELAXED);
+}
+
+/* The same for packets and their bytes, at less cost, under the lock of `engine`. */
+static inline void port_tally_sent(struct port *port, const struct engine *engine, uint32_t packets,
+                                   uint32_t bytes)
+{
+    port->traffic[engine->index][COUNTER_SENT_PACKETS] += packets;
+    port->traffic[engine->index][COUNTER_SENT_BYTES] += bytes;
+}
+
+static inline void port_tally_received(struct port *port, const struct engine *engine,
+                                       uint32_t packets, uint32_t bytes)
+{
+    port->traffic[engine->index][COUNTER_RECEIVED_PACKETS] += packets;
+    port->traffic[engine->index][COUNTER_RECEIVED_BYTES] += bytes;
 }

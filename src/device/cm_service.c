@@ -237,7 +237,7 @@ __attribute__((destructor)) static void release_at_exit(void)
     if (service.pid != getpid())
         return;
     struct hca *hca = &service.adapter->hca;
-    if (!service.cm.by_local_id || !lock_acquire_within(&hca->lock, 100 * MILLISECOND))
+    if (!service.cm.by_local_id || !engines_lock_within(&hca->engines, 100 * MILLISECOND))
         return;
     cm_release_all(&service.cm);
     hca_unlock(hca);

@@ -41,7 +41,7 @@ static int give_counters(const struct question *question, struct counters *count
     const struct port *port = device_port(&control.hca->devices[question->device], question->port);
     if (!port)
         return -ENODEV;
-    *counters = port->counters;
+    *counters = port_counters(port);
     return 0;
 }
 
@@ -149,7 +149,7 @@ static void add_up(struct control_client *client, pid_t pid, const struct reply 
 {
     (void)fd;
     if (!reply->error)
-        counters_add(container_of(client, struct sum, client)->totals, &reply->counters);
+        counters_add(container_of(client, struct sum, client)->totals, reply->counters);
     if (reply->error == -EAGAIN || reply->error == -ETIMEDOUT || reply->error == -EPROTO) {
         cause_set("%s", reply->cause);
         explain("a port's counters leave out pid %d", pid);
@@ -167,7 +167,7 @@ void control_totals(const struct port *port, bool may_unlock, struct counters *t
                                  .take = add_up,
                                  .meanwhile = may_unlock ? NULL : serve_counters_only},
                       .totals = totals};
-    *totals = port->counters;
+    *totals = port_counters(port);
     if (may_unlock)
         hca_unlock(hca);
     control_ask(&sum.client);

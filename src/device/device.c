@@ -216,7 +216,8 @@ static void after_fork_in_child(void)
             list_for_each (struct qp, qp, &context->objects[OBJECT_QP], object.link)
                 qp_disown(qp);
         for (uint8_t j = 0; j < hca->devices[i].port_count; j++)
-            hca->devices[i].ports[j].counters = (struct counters){0};
+            for (int counter = 0; counter < COUNTER_COUNT; counter++)
+                port_clear_counter(&hca->devices[i].ports[j], counter);
     }
     xrc_after_fork(hca);
     control_stop(true);

@@ -265,17 +265,20 @@ static struct mad mad_of(const struct packet *packet)
 
 static void receive_packet(struct ib_transport *ib, const struct packet *packet)
 {
-    (void)ib;
     if (!packet->path)
         return;
     struct mad mad = mad_of(packet);
     bool ours = find_port(&mad, &mad.path.destination, mad.path.destination_lid) ||
                 mad.path.destination_lid == LID_PERMISSIVE;
     enum counter fault = ours ? check_packet(gsi_port_of(&mad), packet) : COUNTER_RECEIVE_DISCARDS;
-    if (fault == COUNTER_COUNT)
-        dispatch(&mad);
-    else
+    if (fault != COUNTER_COUNT) {
         port_tally(gsi_port_of(&mad), fault, 1);
+        return;
+    }
+    /* An agent may change a port, which every engine reads. */
+    hca_lock(ib->hca);
+    dispatch(&mad);
+    hca_unlock(ib->hca);
 }
 
 static void receive_message(void *argument, uint32_t node, const void *data, uint32_t length)

@@ -44,7 +44,7 @@ static void describe_qp(const struct qp *qp, struct snapshot_qp *record)
 static void describe_device(const struct device *device, struct snapshot *snapshot)
 {
     for (uint8_t i = 0; i < device->port_count; i++) {
-        counters_add(&snapshot->counters, &device->ports[i].counters);
+        counters_add(&snapshot->counters, port_counters(&device->ports[i]));
         snapshot->ports_down += device->ports[i].state != IBV_PORT_ACTIVE;
     }
     list_for_each (struct context, context, &device->contexts, link)

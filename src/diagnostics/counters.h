@@ -1,4 +1,4 @@
-/* What a port counts in this process. Written under the adapter's lock. */
+/* What a port counts in this process. */
 #pragma once
 
 #include "base/util.h"
@@ -30,10 +30,10 @@ struct counters {
     uint64_t values[COUNTER_COUNT];
 };
 
-static inline void counters_add(struct counters *totals, const struct counters *share)
+static inline void counters_add(struct counters *totals, struct counters share)
 {
     for (int i = 0; i < COUNTER_COUNT; i++)
-        totals->values[i] += share->values[i];
+        totals->values[i] += share.values[i];
 }
 
 /* A value as InfiniBand's port counters give it: data is counted in words of four bytes. */

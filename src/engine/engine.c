@@ -76,7 +76,8 @@ static void release(struct engines *engines, uint32_t mask)
 
 void engines_unlock(struct engines *engines)
 {
-    if (engines->depth > 0 && --engines->depth == 0)
+    invariant(engines_all_locked(engines));
+    if (--engines->depth == 0)
         release(engines, data_engines(engines));
     lock_release(&engines->all[0].own_lock);
 }

@@ -172,11 +172,11 @@ static void one_loss_costs_one_packet(void **state)
     connect_qps(1, TIMEOUT, 0);
     stream(IBV_WR_RDMA_WRITE, LONGEST, 0);
     const struct port *port = bench.qps[0][0]->port;
-    uint64_t before = port->counters.values[COUNTER_SENT_PACKETS];
+    uint64_t before = port_counters(port).values[COUNTER_SENT_PACKETS];
     lose(3, 1);
     post(0, IBV_WR_RDMA_WRITE, 100 * MTU);
     assert_in_range(complete_all(), 0, 5 * DELAY);
-    assert_int_equal(port->counters.values[COUNTER_SENT_PACKETS] - before, 101);
+    assert_int_equal(port_counters(port).values[COUNTER_SENT_PACKETS] - before, 101);
 }
 
 static void a_long_gap_is_filled_in_a_few_round_trips(void **state)

@@ -173,9 +173,8 @@ static void take_connected(struct ib_transport *ib, const struct packet *packet)
         return;
     }
     struct connection *connection = qp->transport_state;
-    port_tally(qp->port, COUNTER_RECEIVED_PACKETS,
-               packets_for(packet->fragment.payload.length, qp->mtu));
-    port_tally(qp->port, COUNTER_RECEIVED_BYTES, packet->fragment.payload.length);
+    uint32_t length = packet->fragment.payload.length;
+    port_tally_received(qp->port, qp->engine, packets_for(length, qp->mtu), length);
     if (packet->service == SERVICE_UC) {
         ib_take_unreliable(connection, packet);
     } else if (operation_is_request(packet->fragment.operation)) {

@@ -144,8 +144,7 @@ static void deliver(struct qp *qp, const struct packet *packet)
                                                  ? port_path_bits(qp->port, path->destination_lid)
                                                  : 0,
                                 .wc_flags = path->global ? IBV_WC_GRH : 0};
-    port_tally(qp->port, COUNTER_RECEIVED_PACKETS, 1);
-    port_tally(qp->port, COUNTER_RECEIVED_BYTES, packet->fragment.payload.length);
+    port_tally_received(qp->port, qp->engine, 1, packet->fragment.payload.length);
     responder_take_datagram(qp, &packet->fragment, &datagram);
 }
 

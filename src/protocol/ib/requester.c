@@ -42,10 +42,8 @@ static bool try_direct_copy(struct connection *connection, const struct request 
         return false;
     /* Both ends are on this port, and the other one never hears of it. */
     uint32_t packets = packets_for(request->length, qp->mtu);
-    port_tally(qp->port, COUNTER_SENT_PACKETS, packets);
-    port_tally(qp->port, COUNTER_RECEIVED_PACKETS, packets);
-    port_tally(qp->port, COUNTER_SENT_BYTES, request->length);
-    port_tally(qp->port, COUNTER_RECEIVED_BYTES, request->length);
+    port_tally_sent(qp->port, qp->engine, packets, request->length);
+    port_tally_received(qp->port, qp->engine, packets, request->length);
     requester_complete(qp);
     return true;
 }

@@ -4,13 +4,6 @@
 
 #include "protocol/ib/connection.h"
 
-static void tally_sent(struct port *port, const struct packet *packet)
-{
-    uint32_t length = packet->fragment.payload.length;
-    port_tally(port, COUNTER_SENT_PACKETS, packets_for(length, packet->mtu));
-    port_tally(port, COUNTER_SENT_BYTES, length);
-}
-
 enum send_result route_send(struct route *route, struct packet *packet, struct buffer *payload,
                             uint32_t limit)
 {
@@ -33,7 +26,8 @@ enum send_result route_send(struct route *route, struct packet *packet, struct b
                               : faulty        ? route_send_faulty(route, packet, payload)
                                               : link->ops->send(link, route, packet, payload);
     if (likely(result == SEND_DONE))
-        tally_sent(route->port, packet);
+        port_tally_sent(route->port, route->ib->engine, packets_for(payload->length, packet->mtu),
+                        payload->length);
     else if (result == SEND_LOST)
         port_tally(route->port, COUNTER_SEND_DISCARDS, 1);
     return result;

@@ -63,8 +63,10 @@ static void serve_counters(struct port *port, const struct slot *slots, bool set
     uint16_t chosen = set ? get_be16(data + COUNTER_SELECT) : 0;
     memset(data + FIRST_COUNTER, 0, MAD_SIZE - DATA_OFFSET - FIRST_COUNTER);
     for (const struct slot *slot = slots; slot->size; slot++) {
-        if (chosen >> slot->select_bit & 1)
-            port->counters.values[slot->counter] = counters.values[slot->counter] = 0;
+        if (chosen >> slot->select_bit & 1) {
+            port_clear_counter(port, slot->counter);
+            counters.values[slot->counter] = 0;
+        }
         write_slot(slot, &counters, data);
     }
 }
