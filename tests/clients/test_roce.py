@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import roce_peer
-from harness import NOBODY, Host, run_pair, wait_until
+from harness import Host, run_pair, wait_until
 
 PINGPONG = "ibv_rc_pingpong -g 0 -c -e"
 FOREVER = "-n 2000000000"
@@ -196,10 +196,11 @@ def test_garbage_is_counted(two_hosts):
 def test_a_burst_for_several_processes_reaches_each(two_hosts):
     ports = [18515, 18516, 18517]
     servers = [two_hosts[0].serve(f"ibv_ud_pingpong -g 0 -e -n 1 -s 64 -p {p}") for p in ports]
+    filter_packets(two_hosts[0], "input", "iif eth0 udp dport 4791 counter")
     run_peer(*two_hosts, "burst", *ports)
     for server in servers:
         server.wait()
-    assert udp_counter(two_hosts[0], "InDatagrams") == 1
+    assert "counter packets 1 " in two_hosts[0].configure("nft list ruleset")
 
 
 def test_source_port_zero_is_accepted(two_hosts):
@@ -246,29 +247,84 @@ def test_an_mtu_mismatch_is_named(network):
     assert "exceed the MTU of 2000" in failure_of(other, large, "-m 4096 -s 9000 -p 18516")[0]
 
 
-def take_nodes(host: Host, but: set[int]) -> None:
-    script = f"""if True:
-        import socket, time
-        held = [socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) for _ in range(511)]
-        for node in set(range(1, 511)) - {but}:
-            held[node].bind(f"\\0softhca/{NOBODY}/default/node/{{node}}")
-        print("taken", flush=True)
-        time.sleep(600)"""
-    host.start(["python3", "-c", script], None).wait_for_output("taken")
+UD_PINGPONG = "ibv_ud_pingpong -g 0 -e -n 20 -s 64"
+USUAL_LIMIT = "prlimit --nofile=1024"
 
 
-def nodes_of(process) -> set[int]:
-    return {int(number, 16) >> 15 for number in re.findall(r"QPN 0x(\w+)", process.stdout)}
+def signal_and_wait(process, number: int, state: str) -> None:
+    os.kill(process.pid, number)
+    threads = Path(f"/proc/{process.pid}/task")
+    wait_until(
+        lambda: all(
+            (thread / "stat").read_text().rpartition(") ")[2][0] in state
+            for thread in threads.iterdir()
+        ),
+        f"state {state}",
+    )
 
 
-def test_processes_get_sockets_of_their_own_while_there_are_any(host):
-    take_nodes(host, but={5, 6, *range(128, 511)})
-    assert nodes_of(run_pair(host, host, f"{PINGPONG} -n 1", options="--wire")[1]) == {5, 6}
+def sockets_on_port(host: Host) -> int:
+    return (host.proc_net("udp6") + host.proc_net("udp")).count(f":{4791:04X} ")
 
 
-@pytest.mark.parametrize("program", ["ib_write_bw", "ib_read_bw"])
-def test_an_idle_process_answers_packets_that_another_read_for_it(host, program):
-    """With no timeout, an answer that stays unsent is a hang. Single packets cannot be reordered."""
-    take_nodes(host, but={5, 132})
-    _, client = run_pair(host, host, f"{program} -F -x 0 -u 0 -s 8 -t 1 -n 300", options="--wire")
-    assert nodes_of(client) == {5, 132}
+@pytest.mark.parametrize(
+    "killed, options, loopback",
+    [([1], "", "down"), ([0, 2, 3], "", "up"), ([0, 1, 3], "--netdev eth0", "up")],
+)
+def test_sockets_that_the_kernel_moves_keep_their_packets(two_hosts, killed, options, loopback):
+    """UD sends nothing twice, and no process is running that could pass a stray packet on."""
+    host, far = two_hosts
+    host.configure(f"ip link set lo {loopback}")
+    servers = {
+        number: host.serve(f"{UD_PINGPONG} -p {18515 + number}", options, wrapper=USUAL_LIMIT)
+        for number in range(7)
+    }
+    assert sockets_on_port(host) == 1 + len(servers)
+    for server in servers.values():
+        signal_and_wait(server, signal.SIGSTOP, "T")
+    for number in killed:
+        servers.pop(number).stop()
+    wait_until(lambda: sockets_on_port(host) == 1 + len(servers), "the sockets to close")
+    for number in sorted(servers, reverse=True):
+        signal_and_wait(servers[number], signal.SIGCONT, "S")
+        far.run(f"{UD_PINGPONG} -p {18515 + number} {host.address}")
+        servers[number].wait()
+
+
+def test_a_stray_packet_is_passed_on_and_mends_the_steering(two_hosts):
+    host, far = two_hosts
+    neighbour = host.serve(f"{UD_PINGPONG} -p 18516")
+    server, client = start_traffic(host, far, 18517)
+    script = """if True:
+        import ctypes, socket, struct
+        member = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+        member.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        member.bind(("::", 4791))
+        all_to_the_neighbour = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 1))
+        program = struct.pack("HP", 1, ctypes.addressof(all_to_the_neighbour))
+        member.setsockopt(socket.SOL_SOCKET, 51, program)  # SO_ATTACH_REUSEPORT_CBPF"""
+    host.run(["python3", "-c", script], None)
+
+    def traffic_flows() -> None:
+        target = udp_counter(far, "InDatagrams") + 200
+        client.wait_for(lambda: udp_counter(far, "InDatagrams") > target, "more traffic")
+
+    traffic_flows()
+    signal_and_wait(neighbour, signal.SIGSTOP, "T")
+    traffic_flows()
+    assert not server.explanations
+
+
+def test_jobs_leave_no_descriptors_lying_in_sockets(host):
+    """Linux counts those for each user, against the limit on open files (unix(7))."""
+    jobs = [
+        host.serve(f"{UD_PINGPONG} -p {18515 + number}", options, wrapper=USUAL_LIMIT)
+        for number, options in enumerate(["", "", "--fabric b --udp-port 4792"])
+    ]
+    counts = [
+        count
+        for job in jobs
+        for path in Path(f"/proc/{job.pid}/fdinfo").iterdir()
+        for count in re.findall(r"^scm_fds:\s*(\d+)", path.read_text(), re.MULTILINE)
+    ]
+    assert set(counts) == {"0"}

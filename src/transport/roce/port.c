@@ -8,7 +8,8 @@
 #include "transport/roce/state.h"
 #include "transport/roce/udp.h"
 
-/* How long a call waits to be admitted, and for the last member of an old pool to finish dying. */
+/* How long a call waits to be admitted, and for the last member that had the port to finish dying.
+ */
 #define ADMISSION_WAIT (2 * SECOND)
 #define VACANCY_WAIT   (50 * MILLISECOND)
 #define RETRY_INTERVAL SECOND
@@ -25,59 +26,43 @@ void roce_close_port(struct roce *roce)
     unwatch_admission(roce);
     acceptor_close(&roce->acceptor);
     timer_stop(&roce->hca->timers, &roce->reopening);
+    steering_close(&roce->steering);
     reader_close(&roce->own);
     reader_close(&roce->management);
-    pool_leave(&roce->pool);
+    sharing_leave(&roce->sharing);
 }
 
 static int admit(struct acceptor *acceptor)
 {
-    return pool_admit(&container_of(acceptor, struct roce, acceptor)->pool);
-}
-
-static int open_reader(struct roce *roce, struct reader *reader, uint32_t node)
-{
-    int fd = pool_socket(&roce->pool, node);
-    if (fd >= 0)
-        udp_prepare_to_read(fd);
-    return reader_open(reader, roce, fd);
-}
-
-/* What is queued already was meant for an earlier process that had this node number. */
-static void discard_stale(struct roce *roce)
-{
-    struct datagram datagrams[INBOX_BATCH];
-    for (int round = 0; round < 2048; round++)
-        if (inbox_read(&roce->inbox, roce->own.watch.fd, datagrams, INBOX_BATCH) < INBOX_BATCH)
-            break;
+    return sharing_admit(&container_of(acceptor, struct roce, acceptor)->sharing);
 }
 
 static int start_reading(struct roce *roce)
 {
     roce->acceptor =
         (struct acceptor){.admit = admit, .caller = "a process that would share the UDP port"};
-    int result = open_reader(roce, &roce->own, roce->hca->node);
+    uint32_t lane = roce->hca->node << (NODE_SHIFT - STEERING_SHIFT);
+    int own = steering_open(&roce->steering, roce->hca, &roce->sharing, lane);
+    int result = reader_open(&roce->own, roce, own);
     if (result == 0)
-        result = open_reader(roce, &roce->management, 0);
+        result = reader_borrow(&roce->management, roce, roce->sharing.fds[SHARED_MANAGEMENT]);
     if (result == 0)
-        result = acceptor_open(&roce->acceptor, roce->hca, roce->pool.listener);
-    if (result == 0)
-        discard_stale(roce);
-    else
+        result = acceptor_open(&roce->acceptor, roce->hca, roce->sharing.fds[SHARED_LISTENER]);
+    if (result < 0)
         roce_close_port(roce);
     return result;
 }
 
-static int join_pool(struct roce *roce)
+static int take_or_share_port(struct roce *roce)
 {
     uint64_t start = system_now();
     for (;;) {
-        int result = pool_join(&roce->pool, &roce->hca->settings);
+        int result = sharing_join(&roce->sharing, &roce->hca->settings);
         bool hopeful = result == -EINPROGRESS || result == -EAGAIN;
         uint64_t patience = hopeful ? ADMISSION_WAIT : result == -EADDRINUSE ? VACANCY_WAIT : 0;
         if (system_now() - start >= patience)
             return result;
-        poll(&(struct pollfd){.fd = roce->pool.request, .events = POLLIN}, 1, 5);
+        poll(&(struct pollfd){.fd = roce->sharing.request, .events = POLLIN}, 1, 5);
     }
 }
 
@@ -111,12 +96,12 @@ static int try_to_open(struct roce *roce)
 {
     int result = crc_load();
     if (result == 0)
-        result = join_pool(roce);
+        result = take_or_share_port(roce);
     if (result == 0)
         result = start_reading(roce);
     if (result != -EINPROGRESS)
         return result;
-    roce->admission = (struct watch){.fd = roce->pool.request, .ready = admitted_late};
+    roce->admission = (struct watch){.fd = roce->sharing.request, .ready = admitted_late};
     int error = loop_watch(&roce->hca->loop, &roce->admission, EPOLLIN);
     if (error)
         roce_close_port(roce);

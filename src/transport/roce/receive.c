@@ -19,15 +19,27 @@ static void note_garbled(struct roce *roce, const struct inet_path *path)
     explain("a packet was dropped");
 }
 
-static void deliver(struct roce *roce, const struct packet *packet)
+/* A burst is steered by its first packet, so only that one shows a fault in the steering. Packets
+ * go to no process that has not opened the port itself. */
+static COLD void forward(struct roce *roce, const struct packet *packet, bool first)
+{
+    uint32_t node = packet_node(packet);
+    if (first)
+        steering_note_stray(&roce->steering, node << (NODE_SHIFT - STEERING_SHIFT));
+    if (!steering_has_lane(&roce->steering, node << (NODE_SHIFT - STEERING_SHIFT)) ||
+        local_forward(roce->local, node, packet) != SEND_DONE)
+        hca_tally(roce->hca, COUNTER_RECEIVE_DISCARDS);
+}
+
+static void deliver(struct roce *roce, const struct packet *packet, bool first)
 {
     roce->batch.requests += operation_is_request(packet->fragment.operation);
     roce->batch.sends += packet->fragment.operation == OPERATION_SEND;
     uint32_t node = packet_node(packet);
     if (node == roce->hca->node || node < NODE_FIRST || node > NODE_LAST)
         ib_receive(roce->ib, packet);
-    else if (local_forward(roce->local, node, packet) != SEND_DONE)
-        hca_tally(roce->hca, COUNTER_RECEIVE_DISCARDS);
+    else
+        forward(roce, packet, first);
 }
 
 static void record(const struct inet_path *path, const uint8_t *bytes, uint32_t length)
@@ -38,7 +50,7 @@ static void record(const struct inet_path *path, const uint8_t *bytes, uint32_t 
 }
 
 static void take_packet(struct roce *roce, struct inet_path *inet, const struct path *path,
-                        const uint8_t *bytes, uint32_t length)
+                        const uint8_t *bytes, uint32_t length, bool first)
 {
     struct packet packet;
     bool decoded = headers_decode(&packet, bytes, length);
@@ -48,7 +60,7 @@ static void take_packet(struct roce *roce, struct inet_path *inet, const struct 
     if (likely(intact)) {
         peer_history_note_packet(&roce->peer_history, &inet->source, true);
         packet.path = path;
-        deliver(roce, &packet);
+        deliver(roce, &packet, first);
         return;
     }
     uint32_t qp_number;
@@ -68,7 +80,7 @@ static void take_datagram(struct roce *roce, struct datagram *datagram)
     uint32_t offset = 0;
     do {
         uint32_t length = min_u32(datagram->stride, datagram->length - offset);
-        take_packet(roce, &datagram->path, &path, datagram->bytes + offset, length);
+        take_packet(roce, &datagram->path, &path, datagram->bytes + offset, length, offset == 0);
         datagram->path.identification++;
         offset += length;
     } while (offset < datagram->length);
@@ -86,8 +98,10 @@ static bool read_batch(struct reader *reader)
     if (arrived == 0)
         return false;
     roce->batch = (struct batch_census){0};
+    struct steering *steering = reader == &roce->own ? &roce->steering : NULL;
     for (uint32_t i = 0; i < arrived; i++)
-        take_datagram(roce, &datagrams[i]);
+        if (likely(!steering_take_test(steering, datagrams[i].bytes, datagrams[i].length)))
+            take_datagram(roce, &datagrams[i]);
     uint32_t drops = datagrams[arrived - 1].drops;
     if (unlikely(drops != reader->drops) && reader == &roce->own)
         congestion_note_overrun(&roce->congestion);
@@ -144,15 +158,26 @@ static void socket_ready(struct watch *watch, uint32_t events)
     }
 }
 
-int reader_open(struct reader *reader, struct roce *roce, int fd)
+static int start_reader(struct reader *reader, struct roce *roce, int fd, bool borrowed)
 {
     if (fd < 0)
         return fd;
-    *reader = (struct reader){.watch = {.fd = fd, .ready = socket_ready}, .roce = roce};
+    *reader = (struct reader){
+        .watch = {.fd = fd, .ready = socket_ready}, .roce = roce, .borrowed = borrowed};
     int result = loop_watch(&roce->hca->loop, &reader->watch, EPOLLIN);
     if (result < 0)
         reader_close(reader);
     return result;
+}
+
+int reader_open(struct reader *reader, struct roce *roce, int fd)
+{
+    return start_reader(reader, roce, fd, false);
+}
+
+int reader_borrow(struct reader *reader, struct roce *roce, int fd)
+{
+    return start_reader(reader, roce, fd, true);
 }
 
 void reader_close(struct reader *reader)
@@ -162,6 +187,7 @@ void reader_close(struct reader *reader)
     if (reader == &reader->roce->own)
         loop_remove_poller(&reader->roce->poller);
     loop_unwatch(&reader->roce->hca->loop, &reader->watch);
-    fd_close(reader->watch.fd);
+    if (!reader->borrowed)
+        fd_close(reader->watch.fd);
     reader->watch = (struct watch){.fd = -1};
 }

@@ -34,7 +34,7 @@ int roce_create(struct ib_transport *ib, struct local *local, roce_bounce_handle
     roce->hca = ib->hca;
     roce->local = local;
     roce->bounced = bounced;
-    roce->pool = POOL_CLOSED;
+    roce->sharing = SHARING_CLOSED;
     roce->admission.fd = roce->own.watch.fd = roce->management.watch.fd = -1;
     roce->senders[0].watch.fd = roce->senders[1].watch.fd = -1;
     list_init(&roce->groups);

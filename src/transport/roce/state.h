@@ -7,14 +7,15 @@
 #include "protocol/ib/congestion.h"
 #include "transport/roce/inbox.h"
 #include "transport/roce/peer_history.h"
-#include "transport/roce/pool.h"
 #include "transport/roce/roce.h"
+#include "transport/roce/steering.h"
 #include "wire/path.h"
 
 /* A socket that packets are read from. Its descriptor is -1 while it is closed. */
 struct reader {
     struct watch watch;
     struct roce *roce;
+    bool borrowed;  /* The socket is not the reader's to close. */
     bool backlog;   /* The last read found something. */
     uint32_t drops; /* By the socket, as of the last datagram. */
 };
@@ -40,14 +41,15 @@ struct roce {
     struct local *local;
     roce_bounce_handler *bounced;
 
-    struct pool pool;
-    struct watch admission;   /* The pool's request, if the answer is late. */
-    struct acceptor acceptor; /* The pool's listener. */
+    struct sharing sharing;
+    struct watch admission;   /* The request to share the port, if the answer is late. */
+    struct acceptor acceptor; /* Admits others to the port. */
     int failure;              /* Why the port is not open, until retry_at. */
     uint64_t retry_at;
     struct timer reopening;
     char failure_cause[CAUSE_SIZE];
 
+    struct steering steering; /* Of its own socket. */
     struct reader own, management;
     struct list groups;
     uint32_t group_count;
@@ -68,8 +70,9 @@ static inline bool roce_is_open(const struct roce *roce)
 
 void roce_close_port(struct roce *roce);
 
-/* Takes over `fd`, which may be a negative errno. */
+/* The first takes over `fd`, which may be a negative errno. The second leaves it to its owner. */
 int reader_open(struct reader *reader, struct roce *roce, int fd);
+int reader_borrow(struct reader *reader, struct roce *roce, int fd);
 void reader_close(struct reader *reader);
 
 /* Has the program's own polling read the socket, as an answer is likely. */

@@ -1,8 +1,14 @@
 #include "transport/roce/udp.h"
 
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/cause.h"
 #include "os/fd.h"
@@ -10,6 +16,8 @@
 /* The kernel grants twice this, or twice net.core.rmem_max. The window does not count on more than
  * the usual limit allows; the rest absorbs datagrams, and many senders at once. */
 #define BUFFER_WANTED (4 << 20)
+
+#define CLOSINGS_BATCH 1024
 
 static int set(int fd, int level, int option, int value)
 {
@@ -42,7 +50,7 @@ int udp_listen(const struct settings *settings, const struct in6_addr *ip, bool 
         return fd;
 
     /* Options of the other family fail, harmlessly. Without the two for multicast, every socket of
-     * the pool would get a copy for each group that anyone has joined. */
+     * the port would get a copy for each group that anyone has joined. */
     set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     set(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
     set(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
@@ -126,4 +134,37 @@ uint32_t udp_route_mtu(const struct in6_addr *ip, uint32_t interface)
                    &(socklen_t){sizeof(mtu)});
     fd_close(fd);
     return (uint32_t)mtu;
+}
+
+int udp_watch_closings(uint16_t port)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS,
+                 sizeof(struct nlmsghdr) + offsetof(struct inet_diag_msg, id.idiag_sport)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, port, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    struct sock_fprog filter;
+    memset(&filter, 0, sizeof(filter));
+    filter.len = ARRAY_SIZE(code);
+    filter.filter = code;
+    struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
+                                 .nl_groups = 1U << (SKNLGRP_INET_UDP_DESTROY - 1) |
+                                              1U << (SKNLGRP_INET6_UDP_DESTROY - 1)};
+    int fd =
+        fd_keep(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) < 0 ||
+        bind(fd, (struct sockaddr *)&groups, sizeof(groups)) < 0)
+        return fail(fd, "watching the sockets of the UDP port");
+    return fd;
+}
+
+/* libc's wrapper is a cancellation point, and the caller holds a lock. */
+uint32_t udp_count_closings(int fd)
+{
+    uint32_t count = 0;
+    while (count < CLOSINGS_BATCH && syscall(SYS_recvfrom, fd, NULL, 0, 0, NULL, NULL) >= 0)
+        count++;
+    return count < CLOSINGS_BATCH && errno == ENOBUFS ? UINT32_MAX : count;
 }

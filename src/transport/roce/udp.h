@@ -22,3 +22,9 @@ int udp_open_sender(bool ipv4, bool loop_multicast, uint16_t *port);
 
 /* The MTU of the route to `ip`, or 0. Sends nothing. */
 uint32_t udp_route_mtu(const struct in6_addr *ip, uint32_t interface);
+
+/* A netlink socket on which the kernel announces each socket of this UDP port that is closed. */
+int udp_watch_closings(uint16_t port);
+
+/* Reads the announcements and returns how many there were, or UINT32_MAX if some were dropped. */
+uint32_t udp_count_closings(int fd);
