@@ -4,11 +4,10 @@
  *   costs qp-memory         the resident memory of a connected QP with the smallest queues, in KiB
  *   costs latency QPS MRS   one way of an 8-byte SEND beside that many idle objects, in
  * microseconds */
-#include <infiniband/verbs.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "timing.h"
+#include "rc_qp.h"
 
 #define ROUNDS 200000
 #define QPS    10000
@@ -37,44 +36,13 @@ static void open_device(void)
     require(pd && cq, "making a PD and a CQ");
 }
 
-static struct ibv_qp *create_qp(uint32_t depth)
-{
-    struct ibv_qp_init_attr init = {
-        .send_cq = cq, .recv_cq = cq, .cap = {depth, depth, 1, 1, 0}, .qp_type = IBV_QPT_RC};
-    struct ibv_qp *qp = ibv_create_qp(pd, &init);
-    require(qp != NULL, "ibv_create_qp");
-    return qp;
-}
-
-static void connect_qp(struct ibv_qp *qp, uint32_t peer)
-{
-    static const int masks[] = {IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                                IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                                IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                                    IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC};
-    struct ibv_qp_attr attr = {.path_mtu = IBV_MTU_1024,
-                               .dest_qp_num = peer,
-                               .ah_attr = {.is_global = 1, .port_num = 1},
-                               .min_rnr_timer = 1,
-                               .port_num = 1,
-                               .timeout = 14,
-                               .retry_cnt = 7,
-                               .rnr_retry = 7};
-    require(ibv_query_gid(context, 1, 0, &attr.ah_attr.grh.dgid) == 0, "ibv_query_gid");
-    for (int step = 0; step < 3; step++) {
-        attr.qp_state = IBV_QPS_INIT + step;
-        require(ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[step]) == 0, "ibv_modify_qp");
-    }
-}
-
 /* A QP connected to the one that the other end of the socket makes at the same point. */
 static struct ibv_qp *meet(int socket, uint32_t depth)
 {
-    struct ibv_qp *qp = create_qp(depth);
+    struct ibv_qp *qp = create_rc_qp(pd, cq, depth);
     uint32_t peer = 0;
     require(write(socket, &qp->qp_num, 4) == 4 && read(socket, &peer, 4) == 4, "meeting the peer");
-    connect_qp(qp, peer);
+    connect_rc_qp(qp, peer, IBV_MTU_1024);
     return qp;
 }
 
@@ -134,15 +102,15 @@ static double cost(const char *name)
 {
     double memory = resident_kib(), start = microseconds();
     open_device();
-    create_qp(1);
+    create_rc_qp(pd, cq, 1);
     if (strcmp(name, "open-time") == 0)
         return (microseconds() - start) / 1e3;
     if (strcmp(name, "open-memory") == 0)
         return (resident_kib() - memory) / 1024;
     memory = resident_kib();
     for (int i = 0; i < QPS; i++) {
-        struct ibv_qp *qp = create_qp(1);
-        connect_qp(qp, qp->qp_num);
+        struct ibv_qp *qp = create_rc_qp(pd, cq, 1);
+        connect_rc_qp(qp, qp->qp_num, IBV_MTU_1024);
     }
     return (resident_kib() - memory) / QPS;
 }

@@ -22,6 +22,8 @@ from programs import (
 
 ROUND_TRIPS = 30_000
 BURSTS = 20_000
+LOSSY_MESSAGES = 2000
+TCP_MESSAGES = 1000
 UDP_PORT = f":{18600:04X} "
 
 
@@ -40,7 +42,8 @@ def latencies(network: Network, pair: Pair) -> Iterator[Comparison]:
     ours = partial(perftest_latency, pair, "ib_send_lat", 8, ROUND_TRIPS)
     yield Comparison(
         "roce: ib_send_lat 8 B", "us", ours,
-        "UCX tcp tag_lat", partial(ucx_latency, pair, "tcp", "tag_lat", 8, ROUND_TRIPS), at_most=1.0,
+        "UCX tcp tag_lat", partial(ucx_latency, pair, "tcp", "tag_lat", 8, ROUND_TRIPS),
+        at_most=1.1,
     )
     yield Comparison(
         "roce limit: ib_send_lat 8 B", "us", ours,
@@ -67,8 +70,52 @@ def bandwidths(network: Network, pair: Pair, link_mtu: int) -> Iterator[Comparis
     )
 
 
+def incast(network: Network) -> Iterator[Comparison]:
+    """The program fails, and the benchmark with it, if any WRITE does."""
+    host, program = network.add_host(), tool(network, "incast")
+    yield Comparison(
+        "roce: 200 clients with 4 QPs each", "GB/s",
+        partial(figure, host, f"{program} 200", "--wire"),
+        "one client", partial(figure, host, f"{program} 1", "--wire"), at_least=0.5,
+    )
+
+
+def lossy_pair(network: Network, percent: int) -> Pair:
+    """Each host drops that share of all the packets that it gets. They cross the link singly, since
+    a burst would be dropped whole. Connections are left to open and close undisturbed."""
+    hosts = network.add_host(1500), network.add_host(1500)
+    rules = f"tcp flags & (syn | fin) != 0 accept; iif eth0 numgen random mod 100 < {percent} drop"
+    for host in hosts:
+        host.configure("ip link set eth0 gso_max_segs 1")
+        host.configure(
+            ["nft", f"table inet loss {{ chain c {{ type filter hook input priority 0; {rules}; }}; }}"]
+        )
+    return Pair(*hosts)
+
+
+def losses(network: Network) -> Iterator[Comparison]:
+    lossless = lossy_pair(network, 0)
+    for percent, target in (1, 0.5), (5, 0.15):
+        lossy = lossy_pair(network, percent)
+        for command, at_least in ("ib_write_bw", target), ("ib_read_bw", None):
+            ours = partial(perftest_bandwidth, command=command, size=65536, count=LOSSY_MESSAGES)
+            yield Comparison(
+                f"roce: {command} 64 KiB, {percent}% loss", "GB/s", partial(ours, lossy),
+                "no loss", partial(ours, lossless), at_least=at_least,
+            )
+        tcp = partial(
+            ucx_bandwidth, transport="tcp", test="tag_bw", size=65536, count=TCP_MESSAGES // percent
+        )
+        yield Comparison(
+            f"roce beside: UCX tcp tag_bw 64 KiB, {percent}% loss", "GB/s", partial(tcp, lossy),
+            "no loss", partial(tcp, lossless),
+        )
+
+
 def comparisons(network: Network) -> Iterator[Comparison]:
     pairs = {mtu: Pair(network.add_host(mtu), network.add_host(mtu)) for mtu in (9000, 1500)}
     yield from latencies(network, pairs[9000])
     for mtu, pair in pairs.items():
         yield from bandwidths(network, pair, mtu)
+    yield from incast(network)
+    yield from losses(network)

@@ -1,6 +1,7 @@
 #include <errno.h>
 
 #include "diagnostics/capture_packet.h"
+#include "diagnostics/explain.h"
 #include "os/fd.h"
 #include "transport/roce/state.h"
 
@@ -53,8 +54,10 @@ int sender_open(struct roce *roce, bool ipv4)
     if (sender->watch.fd >= 0)
         return 0;
     int result = outbox_open(&sender->outbox, ipv4, roce->hca->settings.wire);
-    if (result < 0)
+    if (result < 0) {
+        explain("no packet can be sent to another host");
         return result;
+    }
     sender->roce = roce;
     sender->outbox.refused = note_refusal;
     sender->watch = (struct watch){.fd = sender->outbox.fd, .ready = sender_ready};

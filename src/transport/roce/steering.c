@@ -220,8 +220,10 @@ static int watch_for_moves(struct steering *steering)
 static int enter(struct steering *steering)
 {
     atomic_store(&steering->table->lanes[steering->lane].position, 0);
-    if (!lock_byte(steering, steering->lane, F_WRLCK))
-        return refuse_errno("locking the table of the UDP port");
+    if (!lock_byte(steering, steering->lane, F_WRLCK)) {
+        int error = refuse_errno("locking the table of the UDP port");
+        return error == -ENOLCK ? -ENOMEM : error;
+    }
     steering->socket = udp_listen(&steering->hca->settings, &in6addr_any, true);
     if (steering->socket < 0)
         return steering->socket;
