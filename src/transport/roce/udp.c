@@ -54,7 +54,8 @@ int udp_listen(const struct settings *settings, const struct in6_addr *ip, bool 
     set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
     set(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
     set(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
-    set(fd, SOL_SOCKET, SO_REUSEPORT, shared);
+    if (set(fd, SOL_SOCKET, SO_REUSEPORT, shared) < 0)
+        return fail(fd, "sharing the UDP port");
     if (settings->netdev[0] && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, settings->netdev,
                                           (socklen_t)strlen(settings->netdev)) < 0)
         return fail(fd, "binding a socket to the interface");
