@@ -29,7 +29,6 @@ enum verdict {
 
 struct examination {
     const struct settings *settings;
-    struct host host;
     char finding[2 * CAUSE_SIZE];
 };
 
@@ -109,14 +108,16 @@ static enum verdict check_cores(struct examination *exam)
 
 static enum verdict check_address(struct examination *exam)
 {
-    if (host_scan(&exam->host, exam->settings->netdev))
+    struct host host;
+    if (host_scan(&host, exam->settings->netdev))
         return find(exam, BROKEN, "%s", cause_text());
-    const struct in6_addr *ip = &exam->host.addresses[0].ip;
-    struct address_text name = address_format(ip);
-    if (address_is_loopback(ip))
+    const struct in6_addr ip = host.primary;
+    const struct host_interface interface = host.interface;
+    host_free(&host);
+    struct address_text name = address_format(&ip);
+    if (address_is_loopback(&ip))
         return find(exam, LIMITED, "only %s, so other hosts are out of reach", name.text);
-    return find(exam, FINE, "%s on %s, MTU %u", name.text, exam->host.interface.name,
-                exam->host.interface.mtu);
+    return find(exam, FINE, "%s on %s, MTU %u", name.text, interface.name, interface.mtu);
 }
 
 static enum verdict check_udp_port(struct examination *exam)

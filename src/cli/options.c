@@ -117,16 +117,23 @@ static int anchor(struct settings *settings, const char *variable, const char *f
     return result ? result : settings_load(settings);
 }
 
+static int check_netdev(const char *netdev)
+{
+    struct host host;
+    int result = host_scan(&host, netdev);
+    host_free(&host);
+    return result;
+}
+
 /* Finds now what the library would find only once the program opens the device. */
 static int check(struct settings *settings)
 {
-    struct host host;
     int result = settings_load(settings);
     struct fault_rules rules;
     if (result == 0 && settings->fault && fault_rules_parse(&rules, settings->fault))
         return refuse(EINVAL, "--fault: %s", cause_text());
     if (result == 0 && settings->netdev[0])
-        result = host_scan(&host, settings->netdev);
+        result = check_netdev(settings->netdev);
     if (result == 0)
         result = anchor(settings, "SOFTHCA_CAPTURE", settings->capture);
     return result ? result : anchor(settings, "SOFTHCA_FINDINGS", settings->findings);

@@ -23,14 +23,17 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 
 int ah_modify(struct ah *ah, const struct ibv_ah_attr *attr)
 {
+    struct ibv_ah_attr routed = *attr;
     struct path path;
-    int error = port_resolve(ah->object.context->device, attr, &path);
+    int error = port_route(&ah->object, &routed);
+    if (!error)
+        error = port_resolve(ah->object.context->device, &routed, &path);
     if (error)
         return error;
     if (path.destination_lid >= LID_MULTICAST ||
         (path.global && gid_is_multicast(&path.destination)))
         hca_serialize(object_hca(&ah->object));
-    ah->attr = *attr;
+    ah->attr = routed;
     ah->path = path;
     return 0;
 }

@@ -26,7 +26,7 @@ static const struct {
 static uint64_t make_guid(const struct host *host, uint32_t index)
 {
     uint64_t halves[2];
-    memcpy(halves, &host->addresses[0].ip, sizeof(halves));
+    memcpy(halves, &host->primary, sizeof(halves));
     uint64_t state = halves[0] ^ halves[1];
     return (uint64_t)VENDOR_ID << 40 | (random_next(&state) & 0xffffffff00) | index << 4;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "core/interfaces.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
 
@@ -28,6 +29,7 @@ int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *
             return error;
         }
     }
+    interfaces_follow(hca);
     return 0;
 }
 

@@ -36,7 +36,11 @@ void context_open(struct context *context, struct device *device)
     context->device = device;
     for (int kind = 0; kind < OBJECT_KINDS; kind++)
         list_init(&context->objects[kind]);
+    device_refresh(device);
     list_append(&device->contexts, &context->link);
+    /* A program may wait on its descriptor for the port to come up, before it makes any QP. */
+    if (device_can_go_down(device) && hca_start(device->hca))
+        explain("the events of a port will come late");
     if (faults_are_timed(device->hca) && hca_start(device->hca))
         explain("faults will not act on time");
 }

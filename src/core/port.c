@@ -4,53 +4,13 @@
 #include <string.h>
 
 #include "core/hca.h"
+#include "core/transport.h"
 
 #define IB_LMC            2
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
-/* The most that IPv6, UDP and the transport headers add to a payload. */
-#define ROCE_OVERHEAD 96
 
 /* Full and limited members of three partitions, so that a program can try each case. */
 static const uint16_t default_pkeys[] = {0xffff, 0x7fff, 0x8001, 0x0001, 0x8002, 0x0002};
-
-static enum ibv_mtu mtu_within(uint32_t bytes)
-{
-    enum ibv_mtu mtu = IBV_MTU_4096;
-    while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > bytes)
-        mtu--;
-    return mtu;
-}
-
-/* Returns whether the GID table changed. */
-static bool follow_host(struct port *port)
-{
-    const struct hca *hca = port->device->hca;
-    const struct host *host = &hca->host;
-    bool changed = false;
-    for (uint32_t i = 0; i < port->gid_count; i++) {
-        struct in6_addr ip = gid_to_ip(&port->gids[i].gid);
-        if (port_gid_is_used(port, i) && !host_lists(host, &ip)) {
-            port->gids[i] = (struct gid_entry){0};
-            changed = true;
-        }
-    }
-    for (uint32_t i = 0, vacant = 0; i < host->address_count; i++) {
-        struct gid_entry entry = {.type = hca->settings.link == LINK_ROCE ? IBV_GID_TYPE_ROCE_V2
-                                                                          : IBV_GID_TYPE_IB,
-                                  .interface = host->addresses[i].interface};
-        memcpy(&entry.gid, &host->addresses[i].ip, sizeof(entry.gid));
-        if (port_find_gid(port, &entry.gid) >= 0)
-            continue;
-        while (port_gid_is_used(port, vacant))
-            vacant++;
-        port->gids[vacant] = entry;
-        port->gid_count = max_u32(port->gid_count, vacant + 1);
-        changed = true;
-    }
-    uint32_t room = max_u32(host->interface.mtu, ROCE_OVERHEAD) - ROCE_OVERHEAD;
-    port->active_mtu = mtu_within(min_u32(room, hca->settings.limits.max_mtu));
-    return changed;
-}
 
 void port_init(struct port *port, struct device *device, uint8_t number)
 {
@@ -58,12 +18,12 @@ void port_init(struct port *port, struct device *device, uint8_t number)
     *port = (struct port){.device = device,
                           .number = number,
                           .state = IBV_PORT_ACTIVE,
+                          .chosen_state = IBV_PORT_ACTIVE,
                           .guid = device->guid + number,
                           .capabilities = IBV_PORT_CM_SUP};
     memcpy(port->pkeys, default_pkeys, sizeof(default_pkeys));
     if (settings->link != LINK_IB) {
         port->capabilities |= IBV_PORT_IP_BASED_GIDS;
-        follow_host(port);
         return;
     }
     port->capabilities |=
@@ -105,6 +65,13 @@ void port_clear_counter(struct port *port, enum counter counter)
     port->counters.values[counter] -= port_counters(port).values[counter];
 }
 
+static uint8_t physical_state(const struct port *port)
+{
+    if (port->state != IBV_PORT_DOWN)
+        return PHYSICAL_LINK_UP;
+    return port->no_carrier && port->interface.down ? PHYSICAL_DISABLED : PHYSICAL_POLLING;
+}
+
 void port_query(const struct port *port, struct ibv_port_attr *attr)
 {
     const struct hca *hca = port->device->hca;
@@ -126,7 +93,7 @@ void port_query(const struct port *port, struct ibv_port_attr *attr)
         .subnet_timeout = link == LINK_IB ? 18 : 0,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_EDR,
-        .phys_state = port->state == IBV_PORT_DOWN ? PHYSICAL_POLLING : PHYSICAL_LINK_UP,
+        .phys_state = physical_state(port),
         .link_layer = link == LINK_IB ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
         .flags = link == LINK_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
     };
@@ -138,7 +105,7 @@ int port_gid(const struct port *port, uint32_t index, const struct gid_entry **e
         return refuse(EINVAL, "GID index %u is beyond the table of %u", index, GID_TABLE_SIZE);
     if (!port_gid_is_used(port, index))
         return refuse(ENODATA, "GID index %u is not in use; index 0 is %s", index,
-                      gid_text(&port->gids[0].gid).text);
+                      port_gid_is_used(port, 0) ? gid_text(&port->gids[0].gid).text : "not either");
     *entry = &port->gids[index];
     return 0;
 }
@@ -159,33 +126,48 @@ int port_find_pkey(const struct port *port, uint16_t pkey)
     return -1;
 }
 
-void device_refresh_gids(struct device *device)
+void device_refresh(const struct device *device)
 {
-    struct hca *hca = device->hca;
-    struct host host;
-    if (hca->settings.link == LINK_IB || host_scan(&host, hca->settings.netdev) != 0)
-        return;
-    hca->host = host;
+    if (device->hca->ops->refresh)
+        device->hca->ops->refresh(device->hca);
+}
+
+bool device_can_go_down(const struct device *device)
+{
     for (uint8_t i = 0; i < device->port_count; i++)
-        if (follow_host(&device->ports[i]))
-            device_raise(device, IBV_EVENT_GID_CHANGE, device->ports[i].number);
+        if (device->ports[i].dedicated)
+            return true;
+    return false;
+}
+
+static void update_state(struct port *port)
+{
+    bool was_active = port->state == IBV_PORT_ACTIVE;
+    port->state = port->no_carrier ? IBV_PORT_DOWN : port->chosen_state;
+    if (was_active == (port->state == IBV_PORT_ACTIVE))
+        return;
+    if (was_active)
+        hca_recall_grants(port->device->hca);
+    device_raise(port->device, was_active ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE,
+                 port->number);
 }
 
 void port_set_state(struct port *port, enum ibv_port_state state)
 {
-    bool was_active = port->state == IBV_PORT_ACTIVE;
-    port->state = state;
-    if (state != IBV_PORT_ACTIVE)
-        hca_recall_grants(port->device->hca);
-    if (was_active != (state == IBV_PORT_ACTIVE))
-        device_raise(port->device, was_active ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE,
-                     port->number);
+    port->chosen_state = state;
+    update_state(port);
+}
+
+void port_set_carrier(struct port *port, bool carrier)
+{
+    port->no_carrier = !carrier;
+    update_state(port);
 }
 
 static int resolve_global(const struct port *port, const struct ibv_global_route *grh,
                           struct path *path)
 {
-    const struct gid_entry *source;
+    const struct gid_entry *source = NULL;
     int error = port_gid(port, grh->sgid_index, &source);
     if (error)
         return error;
@@ -207,7 +189,8 @@ static int resolve_roce(const struct port *port, const struct ibv_ah_attr *attr,
     if (error)
         return error;
     if (gid_is_zero(&path->destination))
-        return refuse(EINVAL, "the destination GID is all zeros");
+        return refuse(gid_is_ipv4(&path->source) ? EINVAL : ENETUNREACH,
+                      "the destination GID is all zeros");
     if (gid_is_ipv4(&path->source) != gid_is_ipv4(&path->destination) &&
         !gid_is_multicast(&path->destination))
         return refuse(EINVAL, "GID index %u is %s, of another IP version than the destination %s",
@@ -227,4 +210,21 @@ int port_resolve(const struct device *device, const struct ibv_ah_attr *attr, st
     path->destination_lid = attr->dlid;
     path->source_lid = (uint16_t)(port->lid | port_path_bits(port, attr->src_path_bits));
     return attr->is_global ? resolve_global(port, &attr->grh, path) : 0;
+}
+
+int port_route(struct object *user, struct ibv_ah_attr *attr)
+{
+    const struct device *device = user->context->device;
+    struct hca *hca = device->hca;
+    if (hca->settings.link != LINK_ROCE || !hca->ops->resolve)
+        return 0;
+    device_refresh(device);
+    struct path path;
+    if (port_resolve(device, attr, &path))
+        return 0;
+    object_hold(user);
+    int error = hca->ops->resolve(device_port(device, attr->port_num), attr->grh.sgid_index, &path);
+    object_drop(user);
+    attr->grh.hop_limit = path.hop_limit;
+    return error;
 }

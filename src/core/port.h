@@ -8,7 +8,7 @@
 #include "os/settings.h"
 #include "wire/packet.h"
 
-#define GID_TABLE_SIZE  HOST_MAX_ADDRESSES
+#define GID_TABLE_SIZE  32
 #define PKEY_TABLE_SIZE 16
 #define PKEY_FULL       0x8000U
 #define LID_MULTICAST   0xc000U
@@ -32,6 +32,7 @@ enum {
 };
 
 struct hca;
+struct object;
 
 struct gid_entry {
     union ibv_gid gid;
@@ -43,6 +44,7 @@ struct port {
     struct device *device;
     uint8_t number; /* From 1. */
     enum ibv_port_state state;
+    enum ibv_port_state chosen_state; /* What it is whenever there is a carrier. */
     enum ibv_mtu active_mtu;
     uint64_t guid; /* In host order, like every GUID here. */
     uint16_t lid;  /* The first of 2^lmc; 0 on Ethernet. */
@@ -51,6 +53,13 @@ struct port {
     uint32_t gid_count;
     struct gid_entry gids[GID_TABLE_SIZE];
     uint16_t pkeys[PKEY_TABLE_SIZE];
+
+    /* On Ethernet. core/interfaces.h explains these. */
+    struct host_interface interface; /* The one whose name and MTU it shows. */
+    bool dedicated, no_carrier;
+    uint32_t owned_count;
+    uint32_t owned[GID_TABLE_SIZE]; /* The indexes of the interfaces that it was dealt. */
+
     struct counters counters; /* Read them with port_counters. */
     /* Each engine's share of the counters that every packet moves, well apart from the others'. */
     uint64_t traffic[ENGINE_COUNT][2 * CACHE_LINE / sizeof(uint64_t)];
@@ -102,14 +111,24 @@ int port_find_gid(const struct port *port, const union ibv_gid *gid);
 /* The index of an entry that admits a packet with `pkey`, or -1. */
 int port_find_pkey(const struct port *port, uint16_t pkey);
 
-/* Reads the host's addresses again. Entries keep their index. Raises IBV_EVENT_GID_CHANGE. */
-void device_refresh_gids(struct device *device);
+/* Catches up with the host's network, which the background thread may not have done yet. Whatever
+ * reports a GID, a state or an MTU to the program calls this first. */
+void device_refresh(const struct device *device);
 
-/* Raises the port's event if it goes up or down. */
+/* Whether a port of the device goes down when its interfaces do. */
+bool device_can_go_down(const struct device *device);
+
+/* These raise the port's event if it goes up or down. */
 void port_set_state(struct port *port, enum ibv_port_state state);
+void port_set_carrier(struct port *port, bool carrier);
 
 /* Checks an address vector and resolves it against its port. */
 int port_resolve(const struct device *device, const struct ibv_ah_attr *attr, struct path *path);
+
+/* What Linux does with a RoCE address before a driver sees it: finds its route, takes that route's
+ * hop limit, and waits for the next hop. The lock is given up during that wait, and `user` is kept
+ * from being destroyed. An address that port_resolve() refuses is left for it to refuse. */
+int port_route(struct object *user, struct ibv_ah_attr *attr);
 
 /* Two P_Keys match if they name one partition and either is a full member (IBA 10.9.3). */
 static inline bool pkeys_match(uint16_t a, uint16_t b)
@@ -120,6 +139,14 @@ static inline bool pkeys_match(uint16_t a, uint16_t b)
 static inline uint32_t mtu_bytes(enum ibv_mtu mtu)
 {
     return 128U << mtu;
+}
+
+static inline enum ibv_mtu mtu_within(uint32_t bytes)
+{
+    enum ibv_mtu mtu = IBV_MTU_4096;
+    while (mtu > IBV_MTU_256 && mtu_bytes(mtu) > bytes)
+        mtu--;
+    return mtu;
 }
 
 struct counters port_counters(const struct port *port);

@@ -189,8 +189,21 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     return 0;
 }
 
-int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+/* This may give up the lock, so it comes before the QP is looked at. */
+static int route(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+    int error = mask & IBV_QP_AV ? port_route(&qp->object, &attr->ah_attr) : 0;
+    if (!error && mask & IBV_QP_ALT_PATH)
+        error = port_route(&qp->object, &attr->alt_ah_attr);
+    return error;
+}
+
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *asked, int mask)
+{
+    struct ibv_qp_attr routed = *asked, *attr = &routed;
+    int error = route(qp, attr, qp_relevant_attributes(qp, mask));
+    if (error)
+        return error;
     if (qp->object.strict)
         strict_release(&qp->object);
     /* What has already arrived meets the QP as it was. */
@@ -200,7 +213,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     if (!qp->transport)
         return refuse(EINVAL, "QP %#x belongs to the process that this one was forked from",
                       qp->number);
-    int error = modify(qp, attr, qp_relevant_attributes(qp, mask));
+    error = modify(qp, attr, qp_relevant_attributes(qp, mask));
     if (!error && qp->target)
         xrc_store(qp, true);
     return error;
@@ -214,4 +227,6 @@ void qp_query(struct qp *qp, struct ibv_qp_attr *attr)
     *attr = qp->attr;
     attr->qp_state = attr->cur_qp_state = qp->state;
     attr->sq_draining = qp->draining;
+    if (hca_is_iwarp(qp->hca))
+        attr->path_mtu = qp->object.context->device->ports[0].active_mtu;
 }

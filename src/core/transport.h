@@ -32,6 +32,9 @@ struct hca_ops {
     bool (*runs_in_parallel)(const struct settings *settings);
     /* The like of `transport` for the QPs of another engine, or NULL with a cause. */
     struct transport *(*transport_on)(struct transport *transport, struct engine *engine);
+    /* See device_refresh and port_route. */
+    void (*refresh)(struct hca *hca);
+    int (*resolve)(const struct port *port, uint8_t gid_index, struct path *path);
     /* A key is losing its rights. On return no peer is using it, and none will. */
     void (*revoke)(struct hca *hca, uint32_t key);
     /* See hca_recall_grants. */

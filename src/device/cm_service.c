@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "core/interfaces.h"
 #include "device/cm_ports.h"
 #include "device/gsi.h"
 #include "device/wire.h"
@@ -55,6 +56,9 @@ static struct cm_route route_of(const struct mad *mad)
 {
     const struct port *port = gsi_port_of(mad);
     int gid_index = port_find_gid(port, &mad->path.destination);
+    enum ibv_mtu mtu = port->active_mtu;
+    if (gid_index >= 0 && !port->lid && !mad->source_node)
+        mtu = interfaces_path_mtu(port->device->hca, port->gids[gid_index].interface.mtu);
     struct cm_route route = {
         .device_index = mad->device_index,
         .port_number = mad->port_number,
@@ -65,9 +69,9 @@ static struct cm_route route_of(const struct mad *mad)
                  .global = mad->path.global,
                  .traffic_class = mad->path.traffic_class,
                  .hop_limit = DEFAULT_HOP_LIMIT,
-                 .mtu = (uint8_t)port->active_mtu},
+                 .mtu = (uint8_t)mtu},
         .ca_guid = port->device->guid,
-        .port_mtu = (uint8_t)port->active_mtu,
+        .port_mtu = (uint8_t)mtu,
         .same_host = mad->source_node != 0,
         .node = mad->source_node,
     };
@@ -158,6 +162,13 @@ static void bounced(struct gsi_agent *agent, const struct mad *mad)
         gsi_pass(&answer, cm_id_node(message.local_id));
 }
 
+static void qp_unreachable(struct gsi_agent *agent, const union ibv_gid *gid, uint32_t qp_number)
+{
+    (void)agent;
+    const struct in6_addr ip = gid_to_ip(gid);
+    cm_qp_unreachable(&service.cm, &ip, qp_number);
+}
+
 static void process_ended(struct gsi_agent *agent, uint32_t node)
 {
     (void)agent;
@@ -196,7 +207,7 @@ static void explain_absence(struct cm *cm, const struct cm_route *route,
     (void)cm;
     const struct hca *hca = &service.adapter->hca;
     const char *nothing = cm_reject_reason_text(CM_REJECT_INVALID_SERVICE_ID);
-    if (!route->same_host && !host_lists(&hca->host, &route->path.destination_gid))
+    if (!route->same_host && !host_find_address(&hca->host, &route->path.destination_gid, 0))
         cause_set("%s; or the listener there is bound to loopback, which softhca keeps private, or "
                   "runs with --local or as another user or fabric than has its UDP port",
                   nothing);
@@ -222,6 +233,7 @@ void cm_service_start(struct adapter *adapter)
         .management_class = UMAD_CLASS_CM,
         .receive = receive,
         .bounced = bounced,
+        .qp_unreachable = qp_unreachable,
         .process_ended = process_ended,
     };
     cm_init(&service.cm, &environment, &hca->timers, hca->node, random_next(&hca->random));
@@ -260,14 +272,13 @@ static int connect_to(struct cm_endpoint *endpoint, const struct rdma_conn_param
     if (error)
         return error;
     struct device *device = &endpoint->hca->devices[endpoint->device_index];
-    struct port *port = device_port(device, endpoint->port_number);
     struct cm_route route = {
         .device_index = endpoint->device_index,
         .port_number = endpoint->port_number,
         .gid_index = endpoint->gid_index,
         .path = endpoint->path,
         .ca_guid = device->guid,
-        .port_mtu = (uint8_t)port->active_mtu,
+        .port_mtu = endpoint->path.mtu,
     };
     const struct mad mad = mad_for(&route);
     const struct route way = gsi_route(&mad);

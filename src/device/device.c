@@ -10,6 +10,7 @@
 #include "device/cm_service.h"
 #include "device/control.h"
 #include "device/gsi.h"
+#include "device/network.h"
 #include "device/route.h"
 #include "device/thread.h"
 #include "device/wire.h"
@@ -31,6 +32,8 @@ static int start(struct hca *hca)
     if (!error)
         error = local_open(&adapter->ib, &adapter->local);
     if (!error)
+        error = network_start(hca);
+    if (!error)
         error = wire_start(adapter);
     if (!error)
         error = control_start(hca);
@@ -43,6 +46,7 @@ static int start(struct hca *hca)
         return 0;
     control_stop(false);
     wire_stop(adapter, false);
+    network_stop(hca, false);
     if (adapter->local)
         local_close(adapter->local, false);
     adapter->local = NULL;
@@ -139,6 +143,8 @@ static const struct hca_ops operations = {
     .transport_for = transport_for,
     .runs_in_parallel = runs_in_parallel,
     .transport_on = transport_on,
+    .refresh = network_refresh,
+    .resolve = network_resolve,
     .revoke = revoke_key,
     .recall_grants = recall_grants,
     .join = join,
@@ -171,7 +177,7 @@ void device_expect_cancellation(void)
 {
     lock_expect_cancellation();
     if (created)
-        engines_for_each (engine, &the_adapter.hca.engines, the_adapter.hca.engines.started)
+        engines_for_each(engine, &the_adapter.hca.engines, the_adapter.hca.engines.started)
             lock_end_bias(&engine->own_lock);
 }
 
@@ -222,6 +228,7 @@ static void after_fork_in_child(void)
     xrc_after_fork(hca);
     control_stop(true);
     wire_stop(adapter, true);
+    network_stop(hca, true);
     if (local)
         local_close(local, true);
     fd_close_all();
@@ -265,6 +272,8 @@ int device_get(struct hca **hca)
         pthread_mutex_lock(&creation_lock);
         if (!created && (error = create(&the_adapter)) == 0)
             atomic_store_explicit(&created, true, memory_order_release);
+        if (error)
+            host_free(&the_adapter.hca.host);
         pthread_mutex_unlock(&creation_lock);
     }
     *hca = error ? NULL : &the_adapter.hca;

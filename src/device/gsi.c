@@ -6,6 +6,7 @@
 
 #include "core/buffer.h"
 #include "core/fault.h"
+#include "core/interfaces.h"
 #include "device/management.h"
 #include "diagnostics/capture_packet.h"
 #include "wire/path.h"
@@ -36,25 +37,27 @@ struct port *gsi_port_of(const struct mad *mad)
     return &gsi.adapter->hca.devices[mad->device_index].ports[mad->port_number - 1];
 }
 
-static bool port_has_address(const struct port *port, const union ibv_gid *gid, uint16_t lid)
-{
-    if (port->lid)
-        return port_has_lid(port, lid);
-    return port_find_gid(port, gid) >= 0;
-}
-
-/* Sets the MAD's port to the one with this address, if there is one. */
-static bool find_port(struct mad *mad, const union ibv_gid *gid, uint16_t lid)
+static const struct port *port_with_lid(const struct hca *hca, uint16_t lid)
 {
     const struct port *port;
-    for (uint32_t i = 0; (port = hca_port(&gsi.adapter->hca, i)); i++) {
-        if (port_has_address(port, gid, lid)) {
-            mad->device_index = (uint8_t)port->device->index;
-            mad->port_number = port->number;
-            return true;
-        }
+    for (uint32_t i = 0; (port = hca_port(hca, i)) && !port_has_lid(port, lid); i++)
+        continue;
+    return port;
+}
+
+/* Sets the MAD's port to the one that its path leads to, if there is one. */
+static bool find_port(struct mad *mad)
+{
+    const struct hca *hca = &gsi.adapter->hca;
+    const struct port *port =
+        hca->settings.link == LINK_IB
+            ? port_with_lid(hca, mad->path.destination_lid)
+            : interfaces_find_gid(hca, &mad->path.destination, 0, &(uint8_t){0});
+    if (port) {
+        mad->device_index = (uint8_t)port->device->index;
+        mad->port_number = port->number;
     }
-    return false;
+    return port;
 }
 
 struct route gsi_route(const struct mad *mad)
@@ -183,7 +186,7 @@ int gsi_send(const struct mad *mad, uint32_t node)
     }
     struct mad arriving = *mad;
     arriving.source_node = gsi.adapter->hca.node;
-    find_port(&arriving, &mad->path.destination, mad->path.destination_lid);
+    find_port(&arriving);
     return gsi_pass(&arriving, node ? node : arriving.source_node);
 }
 
@@ -268,8 +271,7 @@ static void receive_packet(struct ib_transport *ib, const struct packet *packet)
     if (!packet->path)
         return;
     struct mad mad = mad_of(packet);
-    bool ours = find_port(&mad, &mad.path.destination, mad.path.destination_lid) ||
-                mad.path.destination_lid == LID_PERMISSIVE;
+    bool ours = find_port(&mad) || mad.path.destination_lid == LID_PERMISSIVE;
     enum counter fault = ours ? check_packet(gsi_port_of(&mad), packet) : COUNTER_RECEIVE_DISCARDS;
     if (fault != COUNTER_COUNT) {
         port_tally(gsi_port_of(&mad), fault, 1);
@@ -292,6 +294,9 @@ static void receive_message(void *argument, uint32_t node, const void *data, uin
     if (mad.device_index >= hca->settings.devices || mad.port_number < 1 ||
         mad.port_number > hca->devices[mad.device_index].port_count)
         return;
+    /* A process that began at another time may have dealt the interfaces otherwise. */
+    if (hca->settings.link != LINK_IB)
+        find_port(&mad);
     if (capture_on && mad.source_node == node && !local_shares_capture(gsi.adapter->local, node)) {
         const struct packet packet = packet_of(&mad);
         capture_packet(CAPTURE_RECEIVED, &packet);
@@ -304,6 +309,9 @@ void gsi_bounced(struct ib_transport *ib, const struct packet *packet)
     (void)ib;
     const struct payload *payload = &packet->fragment.payload;
     struct mad_header header;
+    list_for_each (struct gsi_agent, agent, &gsi.agents, link)
+        if (agent->qp_unreachable && packet->service != SERVICE_UD)
+            agent->qp_unreachable(agent, &packet->path->destination, packet->destination_qp);
     if (packet->service != SERVICE_UD || packet->destination_qp != GSI_QP_NUMBER ||
         payload->length != MAD_SIZE || mad_header_decode(&header, payload->data))
         return;

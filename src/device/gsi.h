@@ -32,6 +32,8 @@ struct gsi_agent {
     bool (*receive)(struct gsi_agent *agent, const struct mad *mad);
     /* Optional: no process of the addressed host had its UDP port open for this MAD of ours. */
     void (*bounced)(struct gsi_agent *agent, const struct mad *mad);
+    /* Optional: the same for a packet to a connected QP there. */
+    void (*qp_unreachable)(struct gsi_agent *agent, const union ibv_gid *gid, uint32_t qp_number);
     /* Optional: a process of this host that exchanged something with this one is gone. */
     void (*process_ended)(struct gsi_agent *agent, uint32_t node);
 };

@@ -1,5 +1,6 @@
 #include "device/route.h"
 
+#include "core/interfaces.h"
 #include "device/wire.h"
 
 static bool lid_exists(const struct hca *hca, uint16_t lid)
@@ -22,6 +23,7 @@ void route_find(struct ib_transport *ib, const struct path *path, struct route *
             cause_set("no port has LID %u; this one has %u", path->destination_lid,
                       route->port->lid);
     } else {
-        wire_route(adapter, path, port_find_gid(route->port, &path->destination) >= 0, route);
+        wire_route(adapter, path, interfaces_find_gid(hca, &path->destination, 0, &(uint8_t){0}),
+                   route);
     }
 }

@@ -26,6 +26,11 @@ static inline struct in6_addr address_map(struct in_addr ipv4)
     return (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), ipv4.s_addr}};
 }
 
+static inline uint8_t address_family(const struct in6_addr *ip)
+{
+    return IN6_IS_ADDR_V4MAPPED(ip) ? AF_INET : AF_INET6;
+}
+
 static inline bool address_is_wildcard(const struct in6_addr *ip)
 {
     return IN6_IS_ADDR_UNSPECIFIED(ip) || (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr32[3] == 0);

@@ -1,19 +1,21 @@
 #include "os/host.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
-#include <netpacket/packet.h>
+#include <linux/rtnetlink.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "base/cause.h"
 #include "os/address.h"
+#include "os/fd.h"
+#include "os/netlink.h"
 
 #define ETHERNET_MTU 1500
 #define LOOPBACK_MTU 65536
+/* IFF_LOWER_UP, which only the kernel's header has, and that clashes with libc's. */
+#define FLAG_CARRIER  (1U << 16)
+#define SCAN_ATTEMPTS 8
 
 /* The classes of address, in the order in which they are listed. */
 enum rank {
@@ -23,192 +25,320 @@ enum rank {
     RANK_LINK_LOCAL,
     RANK_LOOPBACK_IPV4,
     RANK_LOOPBACK_IPV6,
+    RANK_DOWN,
     RANK_COUNT,
 };
 
-/* After a failed call. What a sandbox denies is done without, but a shortage must not pass for an
- * answer, or this process would see another host than its peers do. */
-static int refuse_shortage(void)
+const struct host_interface *host_find_interface(const struct host *host, uint32_t index)
 {
-    return is_shortage(-errno) ? refuse_errno("listing the host's addresses") : 0;
+    for (uint32_t i = 0; i < host->interface_count; i++)
+        if (host->interfaces[i].index == index)
+            return &host->interfaces[i];
+    return NULL;
 }
 
-/* Leaves `name` empty if there is no default route. */
-static int find_default_route(char name[IF_NAMESIZE])
+const struct host_address *host_find_address(const struct host *host, const struct in6_addr *ip,
+                                             uint32_t interface)
 {
-    name[0] = '\0';
-    FILE *routes = fopen("/proc/thread-self/net/route", "re");
-    if (!routes)
-        return refuse_shortage();
-    enum {
-        NAME,
-        DESTINATION,
-        METRIC = 6,
-        MASK,
-        COLUMNS
-    };
-    unsigned long best = ~0UL;
-    char line[256];
-    while (fgets(line, sizeof(line), routes)) {
-        char *columns[COLUMNS], *rest = NULL;
-        for (int i = 0; i < COLUMNS; i++)
-            columns[i] = strtok_r(i ? NULL : line, " \t", &rest);
-        if (!columns[MASK] || strcmp(columns[MASK], "00000000") != 0)
-            continue;
-        unsigned long metric = strtoul(columns[METRIC], NULL, 10);
-        if (metric < best) {
-            best = metric;
-            snprintf(name, IF_NAMESIZE, "%s", columns[NAME]);
-        }
+    for (uint32_t i = 0; i < host->address_count; i++) {
+        const struct host_address *address = &host->addresses[i];
+        if (IN6_ARE_ADDR_EQUAL(&address->ip, ip) &&
+            (!interface || address->interface.index == interface))
+            return address;
     }
-    fclose(routes);
+    return NULL;
+}
+
+/* Returns an array of `count` items with room for one more, or NULL. */
+static void *grow(void *items, uint32_t count, size_t size)
+{
+    if (count & (count - 1))
+        return items;
+    void *grown = reallocarray(items, count ? 2 * (size_t)count : 1, size);
+    if (!grown)
+        cause_set("there is no memory to list the host's network");
+    return grown;
+}
+
+static void remove_address(struct host *host, uint32_t i)
+{
+    memmove(&host->addresses[i], &host->addresses[i + 1],
+            (--host->address_count - i) * sizeof(*host->addresses));
+}
+
+static bool is_netdev(const struct host *host, const struct host_interface *interface)
+{
+    return strcmp(interface->name, host->netdev) == 0;
+}
+
+static struct host_interface describe_interface(const struct ifinfomsg *link,
+                                                struct netlink_span attributes)
+{
+    struct host_interface interface = {
+        .index = (uint32_t)link->ifi_index,
+        .mtu = ETHERNET_MTU,
+        .down = !(link->ifi_flags & IFF_UP),
+        .no_carrier = !(link->ifi_flags & FLAG_CARRIER),
+        .loopback = link->ifi_flags & IFF_LOOPBACK,
+        .no_neighbours = link->ifi_flags & (IFF_NOARP | IFF_POINTOPOINT | IFF_LOOPBACK),
+    };
+    netlink_get_text(attributes, IFLA_IFNAME, interface.name, sizeof(interface.name));
+    netlink_get(attributes, IFLA_MTU, &interface.mtu, sizeof(interface.mtu));
+    netlink_get(attributes, IFLA_ADDRESS, interface.mac, sizeof(interface.mac));
+    return interface;
+}
+
+/* The kernel announces the end of an interface's addresses by itself. */
+static int apply_link(struct host *host, const struct nlmsghdr *message)
+{
+    struct ifinfomsg link;
+    struct netlink_span attributes = netlink_read(message, &link, sizeof(link));
+    /* A bridge tells of its ports in messages of the same type. */
+    if (!attributes.bytes || link.ifi_family != AF_UNSPEC)
+        return 0;
+    struct host_interface interface = describe_interface(&link, attributes);
+    const struct host_interface *known = host_find_interface(host, interface.index);
+    if (message->nlmsg_type == RTM_DELLINK) {
+        interface.down = interface.no_carrier = true;
+        if (known)
+            host->interfaces[known - host->interfaces] = host->interfaces[--host->interface_count];
+    } else if (known) {
+        host->interfaces[known - host->interfaces] = interface;
+    } else {
+        struct host_interface *grown =
+            grow(host->interfaces, host->interface_count, sizeof(*grown));
+        if (!grown)
+            return -ENOMEM;
+        host->interfaces = grown;
+        grown[host->interface_count++] = interface;
+    }
+    for (uint32_t i = 0; i < host->address_count; i++)
+        if (host->addresses[i].interface.index == interface.index)
+            host->addresses[i].interface = interface;
+    if (host->interface.index == interface.index || is_netdev(host, &interface))
+        host->interface = interface;
     return 0;
 }
 
-/* An IPv4 address may carry a label, such as "eth0:1", in place of its interface's name. */
-static bool is_on(const struct ifaddrs *entry, const char *name)
+/* On a point-to-point link IFA_ADDRESS is the peer's. */
+static bool read_ip(struct netlink_span attributes, uint8_t family, struct in6_addr *ip)
 {
-    size_t length = strcspn(entry->ifa_name, ":");
-    return strlen(name) == length && strncmp(entry->ifa_name, name, length) == 0;
+    return (family == AF_INET || family == AF_INET6) &&
+           (netlink_get_ip(attributes, IFA_LOCAL, ip) ||
+            netlink_get_ip(attributes, IFA_ADDRESS, ip));
 }
 
-/* Leaves the index 0 if there is no such interface. */
-static int query_interface(struct host_interface *interface)
+/* An interface can have one IPv4 address twice, with two prefix lengths. */
+static uint32_t index_of(const struct host *host, const struct in6_addr *ip,
+                         const struct ifaddrmsg *about)
 {
-    struct ifreq request = {0};
-    memcpy(request.ifr_name, interface->name, sizeof(request.ifr_name));
-    interface->mtu = ETHERNET_MTU;
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return refuse_shortage();
-    bool found = ioctl(fd, SIOCGIFINDEX, &request) == 0;
-    if (found)
-        interface->index = (uint32_t)request.ifr_ifindex;
-    if (found && (found = ioctl(fd, SIOCGIFMTU, &request) == 0))
-        interface->mtu = (uint32_t)request.ifr_mtu;
-    int error = found ? 0 : refuse_shortage();
-    close(fd);
-    return error;
+    uint32_t i = 0;
+    while (i < host->address_count && (!IN6_ARE_ADDR_EQUAL(&host->addresses[i].ip, ip) ||
+                                       host->addresses[i].interface.index != about->ifa_index ||
+                                       host->addresses[i].prefix_length != about->ifa_prefixlen))
+        i++;
+    return i;
 }
 
-static int describe_interface(struct host_interface *interface, const struct ifaddrs *entries,
-                              const char *label)
+static int apply_address(struct host *host, const struct nlmsghdr *message)
 {
-    *interface = (struct host_interface){0};
-    snprintf(interface->name, sizeof(interface->name), "%.*s", (int)strcspn(label, ":"), label);
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
-        if (link && link->sll_family == AF_PACKET && is_on(entry, interface->name) &&
-            link->sll_halen == sizeof(interface->mac))
-            memcpy(interface->mac, link->sll_addr, sizeof(interface->mac));
-    }
-    return query_interface(interface);
+    struct ifaddrmsg about;
+    struct in6_addr ip;
+    struct netlink_span attributes = netlink_read(message, &about, sizeof(about));
+    if (!attributes.bytes || !read_ip(attributes, about.ifa_family, &ip))
+        return 0;
+    /* A dump names each address once, and a host can have very many. */
+    uint32_t i =
+        message->nlmsg_flags & NLM_F_MULTI ? host->address_count : index_of(host, &ip, &about);
+    if (message->nlmsg_type == RTM_DELADDR && i < host->address_count)
+        remove_address(host, i);
+    const struct host_interface *interface = host_find_interface(host, about.ifa_index);
+    if (message->nlmsg_type == RTM_DELADDR || i < host->address_count || !interface ||
+        (host->netdev[0] && !is_netdev(host, interface)))
+        return 0;
+    struct host_address *grown = grow(host->addresses, host->address_count, sizeof(*grown));
+    if (!grown)
+        return -ENOMEM;
+    host->addresses = grown;
+    grown[host->address_count++] = (struct host_address){ip, about.ifa_prefixlen, *interface};
+    return 0;
 }
 
-/* RANK_COUNT for what is no IP address. */
-static enum rank rank_of(const struct ifaddrs *entry, const char *primary)
+static int apply(const struct nlmsghdr *message, void *host)
 {
-    int family = entry->ifa_addr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-    if (family == AF_INET) {
-        const struct sockaddr_in *address = (const void *)entry->ifa_addr;
-        if (ntohl(address->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET)
-            return RANK_LOOPBACK_IPV4;
-        return is_on(entry, primary) ? RANK_PRIMARY : RANK_IPV4;
-    }
-    if (family != AF_INET6)
-        return RANK_COUNT;
-    const struct sockaddr_in6 *address = (const void *)entry->ifa_addr;
-    if (IN6_IS_ADDR_LOOPBACK(&address->sin6_addr))
-        return RANK_LOOPBACK_IPV6;
-    return IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr) ? RANK_LINK_LOCAL : RANK_IPV6;
+    if (message->nlmsg_type == RTM_NEWLINK || message->nlmsg_type == RTM_DELLINK)
+        return apply_link(host, message);
+    if (message->nlmsg_type == RTM_NEWADDR || message->nlmsg_type == RTM_DELADDR)
+        return apply_address(host, message);
+    return 0;
 }
 
-static struct in6_addr ip_of(const struct sockaddr *address, int family)
+struct default_route {
+    uint32_t interface, metric;
+};
+
+static int consider_route(const struct nlmsghdr *message, void *argument)
 {
-    if (family == AF_INET6)
-        return ((const struct sockaddr_in6 *)(const void *)address)->sin6_addr;
-    return address_map(((const struct sockaddr_in *)(const void *)address)->sin_addr);
+    struct default_route *best = argument, found = {0};
+    struct rtmsg route;
+    struct netlink_span attributes = netlink_read(message, &route, sizeof(route));
+    if (!attributes.bytes || route.rtm_table != RT_TABLE_MAIN || route.rtm_type != RTN_UNICAST ||
+        route.rtm_dst_len)
+        return 0;
+    netlink_get(attributes, RTA_OIF, &found.interface, sizeof(found.interface));
+    netlink_get(attributes, RTA_PRIORITY, &found.metric, sizeof(found.metric));
+    struct netlink_span hops = netlink_find(attributes, RTA_MULTIPATH);
+    if (hops.size >= sizeof(struct rtnexthop))
+        memcpy(&found.interface, hops.bytes + offsetof(struct rtnexthop, rtnh_ifindex),
+               sizeof(found.interface));
+    if (!best->interface || found.metric < best->metric)
+        *best = found;
+    return 0;
 }
 
-static uint8_t prefix_length_of(const struct ifaddrs *entry)
+static int dump(uint16_t type, uint8_t family, netlink_visitor *visit, void *argument)
 {
-    int family = entry->ifa_addr->sa_family;
-    if (!entry->ifa_netmask)
-        return family == AF_INET ? 32 : 128;
-    struct in6_addr mask = ip_of(entry->ifa_netmask, family);
-    int bits = 0;
-    for (int word = family == AF_INET ? 3 : 0; word < 4; word++)
-        bits += __builtin_popcount(mask.s6_addr32[word]);
-    return (uint8_t)bits;
+    struct netlink_message question;
+    /* This is the longest of the fixed parts, and each begins with the family. */
+    const struct ifinfomsg fixed = {.ifi_family = family};
+    netlink_start(&question, type, NLM_F_REQUEST | NLM_F_DUMP, &fixed, sizeof(fixed));
+    return netlink_ask(&question, visit, argument);
 }
 
-static int add_address(struct host *host, const struct ifaddrs *entries,
-                       const struct ifaddrs *entry)
+static enum rank rank_of(const struct host_address *address, uint32_t default_interface)
 {
-    struct host_address *address = &host->addresses[host->address_count++];
-    address->ip = ip_of(entry->ifa_addr, entry->ifa_addr->sa_family);
-    address->prefix_length = prefix_length_of(entry);
-    return describe_interface(&address->interface, entries, entry->ifa_name);
+    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&address->ip);
+    if (address->interface.down)
+        return RANK_DOWN;
+    if (address_is_loopback(&address->ip))
+        return ipv4 ? RANK_LOOPBACK_IPV4 : RANK_LOOPBACK_IPV6;
+    if (ipv4)
+        return address->interface.index == default_interface ? RANK_PRIMARY : RANK_IPV4;
+    return IN6_IS_ADDR_LINKLOCAL(&address->ip) ? RANK_LINK_LOCAL : RANK_IPV6;
 }
 
 /* Within a rank the order is the kernel's, which is the same for every process. */
-static int add_addresses(struct host *host, const struct ifaddrs *entries, const char *netdev)
+static int sort_addresses(struct host *host, uint32_t default_interface)
 {
-    char primary[IF_NAMESIZE];
-    int error = find_default_route(primary);
-    for (enum rank rank = 0; rank < RANK_COUNT; rank++) {
-        /* However many addresses the host has, loopback keeps its two places. */
-        uint32_t room = HOST_MAX_ADDRESSES - (rank < RANK_LOOPBACK_IPV4 ? 2 : 0);
-        for (const struct ifaddrs *entry = entries; entry && !error; entry = entry->ifa_next) {
-            bool wanted = netdev[0] ? is_on(entry, netdev) : entry->ifa_flags & IFF_UP;
-            if (wanted && rank_of(entry, primary) == rank && host->address_count < room)
-                error = add_address(host, entries, entry);
-        }
-    }
-    return error;
+    struct host_address *sorted = calloc(power_of_two(host->address_count), sizeof(*sorted));
+    if (!sorted)
+        return refuse(ENOMEM, "there is no memory to list the host's addresses");
+    uint32_t count = 0;
+    for (enum rank rank = 0; rank < RANK_COUNT; rank++)
+        for (uint32_t i = 0; i < host->address_count; i++)
+            if (rank_of(&host->addresses[i], default_interface) == rank)
+                sorted[count++] = host->addresses[i];
+    free(host->addresses);
+    host->addresses = sorted;
+    return 0;
 }
 
-static void assume_loopback(struct host *host)
+static int list_network(struct host *host)
 {
-    host->addresses[host->address_count++] = (struct host_address){
-        .ip = address_map((struct in_addr){htonl(INADDR_LOOPBACK)}),
-        .prefix_length = 8,
-        .interface = {.name = "lo", .index = 1, .mtu = LOOPBACK_MTU},
+    struct default_route best = {0};
+    host->interface_count = host->address_count = 0;
+    int error = dump(RTM_GETLINK, AF_UNSPEC, apply, host);
+    if (!error)
+        error = dump(RTM_GETADDR, AF_UNSPEC, apply, host);
+    if (!error)
+        error = dump(RTM_GETROUTE, AF_INET, consider_route, &best);
+    return error ? error : sort_addresses(host, best.interface);
+}
+
+static void choose_primary(struct host *host)
+{
+    bool found = host->address_count && (host->netdev[0] || !host->addresses[0].interface.down);
+    host->primary =
+        found ? host->addresses[0].ip : address_map((struct in_addr){htonl(INADDR_LOOPBACK)});
+    if (host->netdev[0])
+        return;
+    host->interface = found ? host->addresses[0].interface : (struct host_interface) {
+        "lo", 1, LOOPBACK_MTU, .loopback = true
     };
 }
 
-static int choose_interface(struct host *host, const struct ifaddrs *entries, const char *netdev)
+static int scan(struct host *host, const char *netdev)
 {
-    if (!netdev[0]) {
-        host->interface = host->addresses[0].interface;
-        return 0;
+    *host = (struct host){.interface = {.mtu = ETHERNET_MTU, .down = true, .no_carrier = true}};
+    snprintf(host->netdev, sizeof(host->netdev), "%s", netdev);
+    int error = -EAGAIN;
+    for (int attempt = 0; attempt < SCAN_ATTEMPTS && error == -EAGAIN; attempt++)
+        error = list_network(host);
+    /* What a sandbox denies is done without, but a shortage must not pass for an answer, or this
+     * process would see another host than its peers do. */
+    if (is_shortage(error)) {
+        host_free(host);
+        return refuse(-error, "listing the host's network: %s", strerrordesc_np(-error));
     }
-    int error = describe_interface(&host->interface, entries, netdev);
-    if (!error && !host->interface.index)
-        return refuse(ENODEV, "this host has no network interface called \"%s\"", netdev);
-    return error;
+    choose_primary(host);
+    return 0;
+}
+
+void host_free(struct host *host)
+{
+    free(host->interfaces);
+    free(host->addresses);
+    *host = (struct host){0};
 }
 
 int host_scan(struct host *host, const char *netdev)
 {
-    *host = (struct host){0};
-    /* A sandbox may deny the netlink socket that this needs; the device then works on one host. */
-    struct ifaddrs *entries = NULL;
-    int error =
-        getifaddrs(&entries) == 0 ? add_addresses(host, entries, netdev) : refuse_shortage();
-    if (host->address_count == 0)
-        assume_loopback(host);
-    if (!error)
-        error = choose_interface(host, entries, netdev);
-    if (entries)
-        freeifaddrs(entries);
+    int error = scan(host, netdev);
+    if (error || !netdev[0] || host->interface.index)
+        return error;
+    host_free(host);
+    return refuse(ENODEV, "this host has no network interface called \"%s\"", netdev);
+}
+
+int host_rescan(struct host *host)
+{
+    struct host now;
+    int error = scan(&now, host->netdev);
+    if (error)
+        return error;
+    now.primary = host->primary;
+    host_free(host);
+    *host = now;
+    return 0;
+}
+
+int host_monitor_open(void)
+{
+    const struct sockaddr_nl groups = {
+        .nl_family = AF_NETLINK,
+        .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR,
+    };
+    int fd = fd_keep(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+    if (fd >= 0 && bind(fd, (const struct sockaddr *)&groups, sizeof(groups)) == 0)
+        return fd;
+    int error = refuse_errno("watching the host's network");
+    fd_close(fd);
     return error;
 }
 
-bool host_lists(const struct host *host, const struct in6_addr *ip)
+static int read_changes(int monitor, char *buffer, struct host *host,
+                        void (*changed)(struct host *host))
 {
-    for (uint32_t i = 0; i < host->address_count; i++)
-        if (IN6_ARE_ADDR_EQUAL(&host->addresses[i].ip, ip))
-            return true;
-    return false;
+    for (ssize_t size; (size = recv(monitor, buffer, NETLINK_DATAGRAM_SIZE, 0)) > 0;) {
+        struct netlink_span datagram = {buffer, (size_t)size};
+        for (const struct nlmsghdr *message; (message = netlink_next(&datagram));) {
+            int error = apply(message, host);
+            if (error)
+                return error;
+            changed(host);
+        }
+    }
+    return errno == EAGAIN ? 0 : refuse_errno("hearing of changes to the host's network");
+}
+
+int host_monitor_read(int monitor, struct host *host, void (*changed)(struct host *host))
+{
+    char byte;
+    if (recv(monitor, &byte, sizeof(byte), MSG_PEEK) < 0)
+        return errno == EAGAIN ? 0 : refuse_errno("hearing of changes to the host's network");
+    char *buffer = malloc(NETLINK_DATAGRAM_SIZE);
+    int error = buffer ? read_changes(monitor, buffer, host, changed)
+                       : refuse(ENOMEM, "there is no memory to follow the host's network");
+    free(buffer);
+    return error;
 }

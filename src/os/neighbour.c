@@ -2,152 +2,107 @@
 
 #include <errno.h>
 #include <linux/if_vlan.h>
-#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
-#include <unistd.h>
+
+#include <linux/rtnetlink.h>
 
 #include "base/cause.h"
-#include "os/address.h"
+#include "os/fd.h"
+#include "os/netlink.h"
+#include "os/system.h"
 
-#define MAC_SIZE 6
-#define ATTEMPTS 300
-#define PAUSE    (10 * MILLISECOND)
+#define FIRST_PAUSE   (50 * MICROSECOND)
+#define LONGEST_PAUSE (10 * MILLISECOND)
 
-/* Both kinds of message have a fixed part of this size, which begins with the family. */
-_Static_assert(sizeof(struct rtmsg) == sizeof(struct ndmsg), "one layout serves both");
-
-struct message {
-    struct nlmsghdr header;
-    union {
-        struct rtmsg route;
-        struct ndmsg neighbour;
-    };
-    char attributes[1024];
-};
-
-/* An address as netlink takes it, and the interface that leads to it. */
-struct hop {
-    uint8_t family, size;
-    uint8_t address[sizeof(struct in6_addr)];
-    uint32_t interface;
-};
-
-static struct message message_make(uint16_t type, uint8_t family)
+/* The kernel gives an address only while it would use it. */
+static int take_address(const struct nlmsghdr *message, void *mac)
 {
-    return (struct message){
-        .header = {NLMSG_LENGTH(sizeof(struct rtmsg)), type, NLM_F_REQUEST, 0, 0},
-        .route.rtm_family = family,
-    };
+    struct ndmsg about;
+    struct netlink_span attributes = netlink_read(message, &about, sizeof(about));
+    if (mac)
+        netlink_get(attributes, NDA_LLADDR, mac, MAC_SIZE);
+    return netlink_find(attributes, NDA_LLADDR).bytes ? 0 : -ENOENT;
 }
 
-static void message_add(struct message *message, uint16_t type, const void *value, uint8_t size)
+bool neighbour_is_known(const struct ip_route *route, uint8_t mac[MAC_SIZE])
 {
-    struct rtattr attribute = {RTA_LENGTH(size), type};
-    char *end = (char *)message + message->header.nlmsg_len;
-    memcpy(mempcpy(end, &attribute, sizeof(attribute)), value, size);
-    message->header.nlmsg_len += RTA_SPACE(size);
+    struct netlink_message question;
+    const struct ndmsg about = {.ndm_family = address_family(&route->next_hop),
+                                .ndm_ifindex = (int)route->interface};
+    netlink_start(&question, RTM_GETNEIGH, NLM_F_REQUEST, &about, sizeof(about));
+    netlink_put_ip(&question, NDA_DST, &route->next_hop);
+    return netlink_ask(&question, take_address, mac) == 0;
 }
 
-/* Leaves `value` alone if the message has no such attribute. */
-static bool message_get(struct message *message, uint16_t type, void *value, size_t size)
+int neighbour_probe_start(const struct ip_route *route)
 {
-    int left = (int)RTM_PAYLOAD(&message->header);
-    for (struct rtattr *item = (struct rtattr *)message->attributes; RTA_OK(item, left);
-         item = RTA_NEXT(item, left)) {
-        if (item->rta_type == type && RTA_PAYLOAD(item) == size) {
-            memcpy(value, RTA_DATA(item), size);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Replaces a request with its answer. */
-static bool message_exchange(int fd, struct message *message)
-{
-    if (send(fd, message, message->header.nlmsg_len, 0) < 0)
-        return false;
-    ssize_t length = recv(fd, message, sizeof(*message), 0);
-    return length >= (ssize_t)NLMSG_LENGTH(sizeof(struct rtmsg)) &&
-           message->header.nlmsg_len <= length && message->header.nlmsg_type != NLMSG_ERROR;
-}
-
-/* Replaces a destination with the next hop to it. */
-static bool find_route(int fd, struct hop *hop)
-{
-    struct message message = message_make(RTM_GETROUTE, hop->family);
-    message_add(&message, RTA_DST, hop->address, hop->size);
-    if (hop->interface)
-        message_add(&message, RTA_OIF, &hop->interface, sizeof(hop->interface));
-    if (!message_exchange(fd, &message))
-        return false;
-    message_get(&message, RTA_GATEWAY, hop->address, hop->size);
-    return message_get(&message, RTA_OIF, &hop->interface, sizeof(hop->interface));
-}
-
-static bool find_neighbour(int fd, const struct hop *hop, uint8_t *mac)
-{
-    struct message message = message_make(RTM_GETNEIGH, hop->family);
-    message.neighbour.ndm_ifindex = (int)hop->interface;
-    message_add(&message, NDA_DST, hop->address, hop->size);
-    return message_exchange(fd, &message) && message_get(&message, NDA_LLADDR, mac, MAC_SIZE);
-}
-
-/* Only traffic makes the kernel ask for a neighbour on behalf of an ordinary user. */
-static void provoke(const struct in6_addr *ip, uint32_t interface)
-{
+    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&route->destination);
+    int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+    int fd = fd_keep(
+        socket(address_family(&route->destination), SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (fd < 0)
+        return refuse_errno("opening a socket to look for the next hop");
+    setsockopt(fd, level, ipv4 ? IP_RECVERR : IPV6_RECVERR, &(int){1}, sizeof(int));
+    setsockopt(fd, level, ipv4 ? IP_UNICAST_IF : IPV6_UNICAST_IF,
+               &(uint32_t){htonl(route->interface)}, sizeof(uint32_t));
+    /* If a firewall refuses this, or the source is still tentative, nothing is pending, and we go
+     * on as if all were well. */
     union socket_address address;
-    socklen_t size = address_make(&address, ip, DISCARD_PORT, interface);
-    int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return;
-    sendto(fd, "", 0, MSG_DONTWAIT, &address.any, size);
-    close(fd);
+    if (bind(fd, &address.any, address_make(&address, &route->source, 0, route->interface)) == 0)
+        sendto(fd, "", 0, MSG_NOSIGNAL, &address.any,
+               address_make(&address, &route->destination, DISCARD_PORT, route->interface));
+    return fd;
 }
 
-static int resolve(int fd, const struct in6_addr *ip, uint32_t interface, uint8_t *mac)
+/* A datagram is charged to its socket for as long as it waits for a link-layer address. The kernel
+ * reports that it has given up before it frees the datagram. */
+int neighbour_probe_result(int probe)
 {
-    bool ipv4 = IN6_IS_ADDR_V4MAPPED(ip);
-    struct hop hop = {
-        .family = ipv4 ? AF_INET : AF_INET6,
-        .size = ipv4 ? sizeof(struct in_addr) : sizeof(*ip),
-        .interface = IN6_IS_ADDR_LINKLOCAL(ip) ? interface : 0,
-    };
-    memcpy(hop.address, ip->s6_addr + sizeof(*ip) - hop.size, hop.size);
-    if (!find_route(fd, &hop))
-        return refuse(EHOSTUNREACH, "there is no route to %s", address_format(ip).text);
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        if (find_neighbour(fd, &hop, mac))
-            return 0;
-        if (attempt == 0)
-            provoke(ip, interface);
-        nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);
+    int queued = 0, error = 0;
+    ioctl(probe, SIOCOUTQ, &queued);
+    getsockopt(probe, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+    if (error == EHOSTUNREACH)
+        return -EHOSTUNREACH;
+    return queued && error != ECONNREFUSED ? -EINPROGRESS : 0;
+}
+
+int neighbour_refuse_silent(const struct ip_route *route)
+{
+    const char *protocol = IN6_IS_ADDR_V4MAPPED(&route->next_hop) ? "ARP" : "neighbour discovery";
+    if (IN6_ARE_ADDR_EQUAL(&route->next_hop, &route->destination))
+        return refuse(ETIMEDOUT, "%s does not answer %s: no host on the link has that address",
+                      address_format(&route->destination).text, protocol);
+    return refuse(ETIMEDOUT, "%s, the router to %s, does not answer %s",
+                  address_format(&route->next_hop).text, address_format(&route->destination).text,
+                  protocol);
+}
+
+int neighbour_wait(const struct ip_route *route, uint64_t timeout)
+{
+    int probe = neighbour_probe_start(route), result;
+    if (probe < 0)
+        return probe;
+    uint64_t deadline = system_now() + timeout, pause = FIRST_PAUSE;
+    while ((result = neighbour_probe_result(probe)) == -EINPROGRESS && system_now() < deadline) {
+        nanosleep(&(struct timespec){.tv_nsec = (long)pause}, NULL);
+        pause = min_u64(2 * pause, LONGEST_PAUSE);
     }
-    return refuse(EHOSTUNREACH, "the next hop to %s does not answer", address_format(ip).text);
-}
-
-int neighbour_resolve(const struct in6_addr *ip, uint32_t interface, uint8_t mac[6])
-{
-    int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (fd < 0)
-        return refuse_errno("a netlink socket");
-    int error = resolve(fd, ip, interface, mac);
-    close(fd);
-    return error;
+    fd_close(probe);
+    /* A router further on may have sent the error. */
+    return result && !neighbour_is_known(route, NULL) ? neighbour_refuse_silent(route) : 0;
 }
 
 uint16_t neighbour_vlan(const char *interface, uint16_t none)
 {
     struct vlan_ioctl_args request = {.cmd = GET_VLAN_VID_CMD};
     snprintf(request.device1, sizeof(request.device1), "%s", interface);
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    int fd = fd_keep(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (fd < 0)
         return none;
     uint16_t vlan = ioctl(fd, SIOCGIFVLAN, &request) ? none : (uint16_t)request.u.VID;
-    close(fd);
+    fd_close(fd);
     return vlan;
 }

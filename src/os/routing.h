@@ -1,22 +1,22 @@
-/* What the host's IP stack knows of an address, asked through unprivileged sockets. */
+/* The host's routes. The kernel is asked each time, since only it knows its rules and caches. */
 #pragma once
 
 #include "os/address.h"
 
-bool routing_is_own_address(const struct in6_addr *ip, uint32_t scope);
+struct ip_route {
+    /* The question. A wildcard source and an interface of 0 leave the choice to the kernel. */
+    struct in6_addr destination, source;
+    uint32_t interface;
 
-/* Finds the address by which packets for `destination` leave, unless `source` is already not a
- * wildcard. Sends nothing. Fails as connect() does, as with -ENETUNREACH. */
-int routing_find_source(const struct in6_addr *destination, uint32_t scope,
-                        struct in6_addr *source);
+    /* The rest of the answer. */
+    struct in6_addr next_hop;
+    uint32_t mtu; /* 0 if it is the interface's. */
+    uint8_t hop_limit;
+    bool local; /* The destination is this host. */
+};
+
+/* Completes `route`, and sends nothing. Fails as connect() does, as with -ENETUNREACH. */
+int routing_find(struct ip_route *route);
 
 /* Whether an IPv6 wildcard stands for IPv6 alone, unless a program says otherwise. */
 bool routing_defaults_to_ipv6_only(void);
-
-/* Has the kernel look for the next hop to `destination`, by sending an empty datagram to its
- * discard port. Returns a kept descriptor. */
-int routing_probe_start(const struct in6_addr *source, const struct in6_addr *destination,
-                        uint32_t scope);
-
-/* 0 once the next hop has answered, -EINPROGRESS until then, or -EHOSTUNREACH. */
-int routing_probe_result(int probe);

@@ -10,3 +10,6 @@ endif
 
 executable('strict_adapter', 'strict_adapter.c', '../../examples/bugs/pair.c',
            dependencies: dependency('libibverbs'))
+
+executable('failover', 'failover.c',
+           dependencies: [dependency('libibverbs'), dependency('librdmacm')])

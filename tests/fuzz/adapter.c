@@ -5,8 +5,9 @@
  * Targets: src/frontend/uverbs/rings.c src/frontend/uverbs/scan.c
  * Targets: src/frontend/uverbs/mlx4 src/frontend/uverbs/pvrdma
  * Wraps: thread_start system_random emulated_attach memory_populate memory_read memory_write
- * Wraps: host_scan roce_create node_connect routing_is_own_address routing_find_source
- * Wraps: routing_defaults_to_ipv6_only routing_probe_start routing_probe_result
+ * Wraps: host_scan roce_create node_connect host_monitor_open routing_find neighbour_is_known
+ * Wraps: routing_defaults_to_ipv6_only neighbour_probe_start neighbour_probe_result
+ * Wraps: neighbour_wait
  * Short pass: 2000 runs */
 #include "adapter/driving.h"
 #include "process/repeat.h"

@@ -6,8 +6,9 @@
  * Targets: src/frontend/uverbs/file.c src/frontend/uverbs/handle.c src/frontend/uverbs/events.c
  * Targets: src/frontend/rdma_cm src/frontend/umad
  * Wraps: thread_start system_random emulated_attach memory_populate memory_read memory_write
- * Wraps: host_scan roce_create node_connect routing_is_own_address routing_find_source
- * Wraps: routing_defaults_to_ipv6_only routing_probe_start routing_probe_result
+ * Wraps: host_scan roce_create node_connect host_monitor_open routing_find neighbour_is_known
+ * Wraps: routing_defaults_to_ipv6_only neighbour_probe_start neighbour_probe_result
+ * Wraps: neighbour_wait
  * Short pass: 3000 runs */
 #include "commands/calls.h"
 #include "process/repeat.h"

@@ -143,9 +143,9 @@ static void close_link(void)
 static struct inet_path path_between(const struct station *from, const struct station *to,
                                      uint32_t flags)
 {
-    struct inet_path path = {.source = from->hca.host.addresses[0].ip,
+    struct inet_path path = {.source = from->hca.host.primary,
                              .destination = flags & TO_GROUP ? gid_to_ip(&program_group)
-                                                             : to->hca.host.addresses[0].ip,
+                                                             : to->hca.host.primary,
                              .source_port = 49152,
                              .destination_port = ROCE_UDP_PORT,
                              .hop_limit = 64};

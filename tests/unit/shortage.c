@@ -32,6 +32,7 @@ static void an_interface_does_not_seem_absent(void **state)
     (void)state;
     struct host host;
     assert_int_equal(host_scan(&host, "lo"), 0);
+    host_free(&host);
     run_out();
     assert_int_equal(host_scan(&host, "lo"), -EMFILE);
 }

@@ -147,7 +147,7 @@ static int query(const struct ca *ca, void *CaAttributes, size_t size, void **co
     if (!ca || MISSING(CaAttributes))
         return -EINVAL;
     struct device *device = ca->context.device;
-    device_refresh_gids(device);
+    device_refresh(device);
     IB_CA_ATTRIBUTES given, answer = describe_device(device);
     memcpy(&given, CaAttributes, sizeof(given));
     answer.PortAttributesList = given.PortAttributesList;

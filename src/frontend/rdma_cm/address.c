@@ -4,6 +4,7 @@
 #include <infiniband/ib.h>
 #include <string.h>
 
+#include "core/interfaces.h"
 #include "os/routing.h"
 #include "wire/mad_cm.h"
 
@@ -104,58 +105,53 @@ static void place(struct cm_endpoint *endpoint, const struct port *port, uint8_t
     path->pkey = port->pkeys[0];
 }
 
-static bool place_by_gid(struct cm_endpoint *endpoint)
-{
-    const union ibv_gid gid = gid_from_ip(&endpoint->local.ip);
-    const struct port *port;
-    for (uint32_t i = 0; (port = hca_port(endpoint->hca, i)); i++) {
-        int index = port_find_gid(port, &gid);
-        if (index >= 0) {
-            place(endpoint, port, (uint8_t)index);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* On RoCE an address is a GID. Otherwise the first port stands for every address of the host. */
+/* On Ethernet an address is a GID. On InfiniBand the first port stands for every IP address. */
 static bool try_to_place(struct cm_endpoint *endpoint)
 {
     struct hca *hca = endpoint->hca;
-    const struct in6_addr *ip = &endpoint->local.ip;
-    bool is_gid = hca->settings.link == LINK_ROCE || endpoint->local.family == AF_IB;
-    if (is_gid && place_by_gid(endpoint))
-        return true;
-    if (!address_is_loopback(ip) && (is_gid || !host_lists(&hca->host, ip)))
-        return false;
-    place(endpoint, &hca->devices[0].ports[0], 0);
-    return true;
+    const struct cm_address *local = &endpoint->local;
+    const union ibv_gid gid = gid_from_ip(&local->ip);
+    bool is_gid = hca->settings.link != LINK_IB || local->family == AF_IB;
+    uint8_t index = 0;
+    const struct port *port = is_gid ? interfaces_find_gid(hca, &gid, local->scope, &index) : NULL;
+    if (!port && (address_is_loopback(&local->ip) ||
+                  (!is_gid && host_find_address(&hca->host, &local->ip, local->scope)))) {
+        port = interfaces_default_port(hca);
+        while (index + 1U < port->gid_count && !port_gid_is_used(port, index))
+            index++;
+    }
+    if (port)
+        place(endpoint, port, index);
+    return port;
 }
 
 int address_locate(struct cm_endpoint *endpoint)
 {
     if (try_to_place(endpoint))
         return 0;
-    struct hca *hca = endpoint->hca;
-    for (uint32_t index = 0; index < hca->settings.devices; index++)
-        device_refresh_gids(&hca->devices[index]);
-    if (try_to_place(endpoint))
-        return 0;
     const struct cm_address *local = &endpoint->local;
-    if (!address_is_on_this_host(hca, local))
-        return refuse(EADDRNOTAVAIL, "%s is not an address of this host",
-                      address_format(&local->ip).text);
-    return refuse(ENODEV, "%s is not on the device's interface, %s; --netdev chooses another",
-                  address_format(&local->ip).text, hca->host.interface.name);
+    const char *netdev = endpoint->hca->settings.netdev;
+    struct address_text name = address_format(&local->ip);
+    if (!address_is_on_this_host(endpoint->hca, local))
+        return refuse(EADDRNOTAVAIL, "%s is not an address of this host", name.text);
+    if (netdev[0])
+        return refuse(ENODEV, "%s is not on the device's interface, %s; --netdev chooses another",
+                      name.text, netdev);
+    return refuse(ENODEV,
+                  "%s has no GID: its interface is down, or the table of %d is full and --netdev "
+                  "must choose",
+                  name.text, GID_TABLE_SIZE);
 }
 
+/* Only the route tells: net.ipv4.ip_nonlocal_bind lets bind() take any address. */
 bool address_is_on_this_host(struct hca *hca, const struct cm_address *address)
 {
+    const union ibv_gid gid = gid_from_ip(&address->ip);
     if (address_is_loopback(&address->ip))
         return true;
     if (address->family == AF_IB)
-        return place_by_gid(&(struct cm_endpoint){.hca = hca, .local = *address});
-    return host_lists(&hca->host, &address->ip) ||
-           (!address_is_multicast(&address->ip) &&
-            routing_is_own_address(&address->ip, address->scope));
+        return interfaces_find_gid(hca, &gid, 0, &(uint8_t){0});
+    struct ip_route route = {.destination = address->ip, .interface = address->scope};
+    return host_find_address(&hca->host, &address->ip, address->scope) ||
+           (routing_find(&route) == 0 && route.local);
 }

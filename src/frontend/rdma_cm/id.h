@@ -6,6 +6,7 @@
 
 #include "device/device.h"
 #include "frontend/rdma_cm/abi.h"
+#include "os/routing.h"
 
 struct channel {
     struct hca *hca;
@@ -42,6 +43,7 @@ struct id {
     bool family_only_set, ack_timeout_set;
     uint8_t ack_timeout;
 
+    struct ip_route route;      /* To another host. Otherwise its MTU is 0. */
     struct list neighbour_link; /* While it is ID_RESOLVING. */
     uint64_t resolve_deadline;
 
@@ -169,7 +171,8 @@ int command_resolve_ib_service(struct call *call);
 
 /* neighbour.c */
 
-/* Calls id_finish_resolving() once the next hop has answered, or has not in `timeout`. */
+/* Calls id_finish_resolving() once the next hop of id->route has answered, or has not in `timeout`.
+ */
 int neighbour_await(struct id *id, uint64_t timeout);
 void neighbours_forget(void);
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "os/routing.h"
+#include "core/interfaces.h"
 #include "protocol/cm/cm.h"
 
 /* Linux's choice for RoCE. The ACK timeout is twice this: 0.54 s. */
@@ -21,7 +21,7 @@ void path_set_destination(struct cm_endpoint *endpoint)
     struct cm_endpoint peer = {.hca = endpoint->hca, .local = endpoint->remote};
     path->destination_gid = endpoint->remote.ip;
     path->destination_lid = path->source_lid;
-    if (address_is_on_this_host(endpoint->hca, &peer.local) && address_locate(&peer) == 0) {
+    if (!id_of(endpoint)->route.mtu && address_locate(&peer) == 0) {
         path->destination_gid = peer.path.source_gid;
         path->destination_lid = peer.path.source_lid;
     }
@@ -44,14 +44,18 @@ int command_resolve_route(struct call *call)
     int error = require_resolved_address(id);
     if (error)
         return error;
+    if (!call->in.resolve_route.timeout_ms)
+        return refuse(EINVAL, "the timeout is 0");
     struct cm_path *path = &id->endpoint.path;
-    path->mtu = (uint8_t)endpoint_port(&id->endpoint)->active_mtu;
+    bool routed = id->route.mtu;
+    path->mtu = (uint8_t)(routed ? interfaces_path_mtu(id->endpoint.hca, id->route.mtu)
+                                 : endpoint_port(&id->endpoint)->active_mtu);
     path->rate = PORT_RATE;
     path->packet_lifetime = PACKET_LIFETIME;
     if (id->ack_timeout_set && id->ack_timeout)
         path->packet_lifetime = id->ack_timeout - 1;
     if (path->global) {
-        path->hop_limit = DEFAULT_HOP_LIMIT;
+        path->hop_limit = routed ? id->route.hop_limit : DEFAULT_HOP_LIMIT;
         path->traffic_class = id->endpoint.type_of_service;
         path->flow_label = random_below(&id->endpoint.hca->random, FLOW_LABELS);
     }

@@ -4,10 +4,7 @@
 #include <string.h>
 
 #include "device/cm_ports.h"
-#include "os/routing.h"
-
-/* Linux needs no time for a neighbour that it knows. We cannot see which those are. */
-#define LEAST_TIMEOUT SECOND
+#include "device/network.h"
 
 static struct cm_address wildcard_of(const struct cm_address *like)
 {
@@ -73,6 +70,7 @@ static int bind_to_user_address(struct id *id, const void *user, size_t size)
 {
     if (id->state != ID_IDLE)
         return id_refuse_state(id);
+    device_refresh(id->endpoint.hca->devices);
     struct cm_address address;
     int error = address_from_user(&address, &id->endpoint.port_space, user, size);
     return error ? error : id_bind(id, &address);
@@ -105,15 +103,24 @@ void id_finish_resolving(struct id *id, int status)
 static int find_source(struct hca *hca, const struct cm_address *destination, bool on_this_host,
                        struct cm_address *source)
 {
-    if (!on_this_host && destination->family != AF_IB)
-        return routing_find_source(&destination->ip, destination->scope, &source->ip);
     if (!address_is_wildcard(&source->ip))
         return 0;
-    if (on_this_host)
+    if (on_this_host) {
         source->ip = destination->ip;
-    else
-        memcpy(&source->ip, &hca->devices[0].ports[0].gids[0].gid, sizeof(source->ip));
-    return 0;
+        return 0;
+    }
+    if (destination->family == AF_IB) {
+        source->ip = gid_to_ip(&hca->devices[0].ports[0].gids[0].gid);
+        return 0;
+    }
+    struct ip_route route = {.destination = destination->ip, .interface = destination->scope};
+    int error = routing_find(&route);
+    if (!error && address_is_wildcard(&route.source))
+        return refuse(EADDRNOTAVAIL, "this host has no address from which to reach %s",
+                      address_format(&destination->ip).text);
+    if (!error)
+        source->ip = route.source;
+    return error;
 }
 
 static int check_reach(const struct hca *hca)
@@ -123,6 +130,32 @@ static int check_reach(const struct hca *hca)
     if (hca->settings.local)
         return refuse(EHOSTUNREACH, "--local reaches only this host");
     return 0;
+}
+
+/* On Linux no RoCE device has a loopback address, so only loopback can be reached from one. IPv4's
+ * routing refuses another host before any device is looked for. */
+static int check_source(const struct cm_endpoint *endpoint, bool on_this_host)
+{
+    const struct cm_address *source = &endpoint->local;
+    if (endpoint->hca->settings.link != LINK_ROCE || source->family == AF_IB ||
+        !address_is_loopback(&source->ip) || address_is_loopback(&endpoint->remote.ip) ||
+        (source->family == AF_INET && !on_this_host))
+        return 0;
+    return refuse(ENODEV, "the source %s is a loopback address, and the destination is not",
+                  address_format(&source->ip).text);
+}
+
+static int route_to_other_host(struct id *id, uint32_t timeout_ms)
+{
+    const struct cm_endpoint *endpoint = &id->endpoint;
+    int status = check_reach(endpoint->hca);
+    if (status || endpoint->remote.family == AF_IB) {
+        id_finish_resolving(id, status);
+        return 0;
+    }
+    int error = network_route(endpoint_port(endpoint), endpoint->gid_index, &endpoint->remote.ip,
+                              &id->route);
+    return error ? error : neighbour_await(id, timeout_ms * MILLISECOND);
 }
 
 /* What Linux finds out at once fails the call. The rest is an event. */
@@ -141,7 +174,9 @@ static int resolve(struct id *id, struct cm_address source, struct cm_address de
     const struct cm_address bound = endpoint->local;
     endpoint->remote = destination;
     endpoint->local = source;
-    int status = address_locate(endpoint);
+    int status = check_source(endpoint, on_this_host);
+    if (!status)
+        status = address_locate(endpoint);
     if (status) {
         endpoint->local = bound;
         event_report_status(id, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV);
@@ -149,12 +184,10 @@ static int resolve(struct id *id, struct cm_address source, struct cm_address de
     }
     if (id->state == ID_IDLE && (error = id_bind(id, &source)))
         return error;
-    if (!on_this_host && !address_is_multicast(&destination.ip)) {
-        status = check_reach(hca);
-        if (!status && destination.family != AF_IB)
-            return neighbour_await(id, max_u64(timeout_ms * MILLISECOND, LEAST_TIMEOUT));
-    }
-    id_finish_resolving(id, status);
+    id->route = (struct ip_route){0};
+    if (!on_this_host && !address_is_multicast(&destination.ip))
+        return route_to_other_host(id, timeout_ms);
+    id_finish_resolving(id, 0);
     return 0;
 }
 
@@ -166,6 +199,7 @@ static int resolve_user_addresses(struct id *id, const void *user_source, size_t
     struct cm_endpoint *endpoint = &id->endpoint;
     if (id->state != ID_IDLE && id->state != ID_BOUND)
         return id_refuse_state(id);
+    device_refresh(endpoint->hca->devices);
     struct cm_address destination;
     int error =
         address_from_user(&destination, &endpoint->port_space, user_destination, destination_size);

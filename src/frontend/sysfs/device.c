@@ -87,23 +87,23 @@ static int show_part(const struct sysfs_place *place, char *text)
 
 static bool its_interface(struct sysfs_place *place, uint32_t n, char name[SYSFS_NAME_SIZE])
 {
-    snprintf(name, SYSFS_NAME_SIZE, "%s", place->device->hca->host.interface.name);
+    snprintf(name, SYSFS_NAME_SIZE, "%s", place->device->ports[0].interface.name);
     return n == 0;
 }
 
 static int show_interface_index(const struct sysfs_place *place, char *text)
 {
-    return sysfs_print(text, "%u", place->device->hca->host.interface.index);
+    return sysfs_print(text, "%u", place->device->ports[0].interface.index);
 }
 
 static int show_interface_mtu(const struct sysfs_place *place, char *text)
 {
-    return sysfs_print(text, "%u", place->device->hca->host.interface.mtu);
+    return sysfs_print(text, "%u", place->device->ports[0].interface.mtu);
 }
 
 static int show_interface_address(const struct sysfs_place *place, char *text)
 {
-    const uint8_t *mac = place->device->hca->host.interface.mac;
+    const uint8_t *mac = place->device->ports[0].interface.mac;
     return sysfs_print(text, "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
                        mac[4], mac[5]);
 }

@@ -190,6 +190,7 @@ int sysfs_read(const struct sysfs_file *file, char text[SYSFS_TEXT_SIZE])
     if (!file->place.device)
         return file->entry->show(&file->place, text);
     hca_lock(file->place.device->hca);
+    device_refresh(file->place.device);
     int length = file->entry->show(&file->place, text);
     hca_unlock(file->place.device->hca);
     return length;

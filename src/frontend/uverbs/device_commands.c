@@ -107,6 +107,7 @@ int command_query_port(struct call *call)
     if (!port)
         return -EINVAL;
     struct ibv_port_attr attr;
+    device_refresh(port->device);
     port_query(port, &attr);
     *(struct ib_uverbs_query_port_resp *)call->response = (struct ib_uverbs_query_port_resp){
         .port_cap_flags = attr.port_cap_flags,

@@ -1,6 +1,8 @@
 /* Address handles, and the Ethernet address behind a GID. */
 #include <stdlib.h>
 
+#include "core/interfaces.h"
+#include "device/network.h"
 #include "frontend/verbs/objects.h"
 #include "os/neighbour.h"
 
@@ -46,21 +48,34 @@ int verbs_destroy_ah(struct ibv_ah *ah)
     return 0;
 }
 
-/* The interface that has the destination's GID if it is ours, and otherwise the source's. */
-static int find_interface(const struct device *device, const struct ibv_ah_attr *attr,
-                          struct host_interface *interface, bool *ours)
+/* Gives the interface that has the destination if that is this host, and otherwise the route to
+ * the destination and the source's interface. */
+static int find_route(const struct device *device, const struct ibv_ah_attr *attr,
+                      struct ip_route *route, struct host_interface *interface)
 {
-    const struct gid_entry *entry;
     const struct port *port = device_port(device, attr->port_num);
     if (!port)
         return -EINVAL;
     if (device->hca->settings.link == LINK_IB)
         return refuse(EINVAL, "an InfiniBand port has no Ethernet addresses");
-    int index = port_find_gid(port, &attr->grh.dgid);
-    int error = port_gid(port, index < 0 ? attr->grh.sgid_index : index, &entry);
-    if (!error)
-        *interface = entry->interface;
-    *ours = index >= 0;
+    device_refresh(device);
+    uint8_t index = attr->grh.sgid_index;
+    const struct port *owner = interfaces_find_gid(device->hca, &attr->grh.dgid, 0, &index);
+    const struct gid_entry *entry = NULL;
+    int error = port_gid(owner ? owner : port, index, &entry);
+    if (error)
+        return error;
+    *interface = entry->interface;
+    *route = (struct ip_route){.destination = gid_to_ip(&attr->grh.dgid), .local = owner};
+    route->interface = network_bound_interface(port, entry, &route->destination);
+    return owner ? 0 : routing_find(route);
+}
+
+static int find_mac(const struct ip_route *route, uint8_t *mac)
+{
+    int error = neighbour_is_known(route, mac) ? 0 : neighbour_wait(route, 3 * SECOND);
+    if (!error && !neighbour_is_known(route, mac))
+        error = neighbour_refuse_silent(route);
     return error;
 }
 
@@ -69,18 +84,18 @@ int verbs_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_att
                                   uint8_t *mac, uint16_t *vlan)
 {
     struct host_interface interface = {0};
-    struct in6_addr destination;
-    bool ours = false;
-    memcpy(&destination, &attr->grh.dgid, sizeof(destination));
+    struct ip_route route = {0};
     struct hca *hca = context_lock(context);
-    int error = find_interface(core_context(context)->device, attr, &interface, &ours);
+    int error = find_route(core_context(context)->device, attr, &route, &interface);
     hca_unlock(hca);
 
-    if (!error && ours)
+    if (!error && route.local)
         memcpy(mac, interface.mac, sizeof(interface.mac));
     else if (!error)
-        error = neighbour_resolve(&destination, interface.index, mac);
+        error = find_mac(&route, mac);
     if (!error && vlan)
         *vlan = neighbour_vlan(interface.name, NO_VLAN);
+    if (error == -ENETUNREACH || error == -ETIMEDOUT)
+        error = -EHOSTUNREACH;
     return -end_with_errno("ibv_resolve_eth_l2_from_gid", error);
 }

@@ -109,7 +109,6 @@ static int opening_create(struct device *device, int command_fd, struct opening 
     }
     opening->core.on_event = event_post;
     opening->core.on_abandoned = free_abandoned;
-    device_refresh_gids(device);
     context_open(&opening->core, device);
     list_append(&openings, &opening->link);
     *created = opening;

@@ -36,6 +36,7 @@ static int query_device_ex(struct ibv_context *context,
 static int read_port(struct ibv_context *context, uint32_t number, struct ibv_port_attr *attr)
 {
     struct hca *hca = context_lock(context);
+    device_refresh(core_context(context)->device);
     const struct port *port = device_port(core_context(context)->device, number);
     if (port)
         port_query(port, attr);
@@ -93,6 +94,7 @@ static int query_gid(const char *function, struct ibv_context *context, uint32_t
                      uint32_t index, struct ibv_gid_entry *entry)
 {
     struct hca *hca = context_lock(context);
+    device_refresh(core_context(context)->device);
     int error = read_gid(core_context(context)->device, port, index, entry);
     hca_unlock(hca);
     return error == -ENODATA ? ENODATA : end_with_errno(function, error);
@@ -161,6 +163,7 @@ ssize_t verbs_query_gid_table(struct ibv_context *context, struct ibv_gid_entry 
                               size_t capacity, uint32_t flags, size_t size)
 {
     struct hca *hca = context_lock(context);
+    device_refresh(core_context(context)->device);
     ssize_t result = check_gid_query(flags, size);
     if (!result)
         result = read_gid_table(core_context(context)->device, (char *)entries, capacity, size);

@@ -96,5 +96,8 @@ bool cm_answer_for_absent(const struct cm_message *message, struct cm_message *a
 /* The process of this host that had `node` has ended. */
 void cm_process_ended(struct cm *cm, uint32_t node);
 
+/* A packet for a QP of another host has come back, because no process there has the UDP port. */
+void cm_qp_unreachable(struct cm *cm, const struct in6_addr *gid, uint32_t qp_number);
+
 void cm_path_to_ah(const struct cm_path *path, uint8_t port_number, uint8_t gid_index,
                    struct ibv_ah_attr *ah);

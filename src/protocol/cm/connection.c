@@ -141,6 +141,15 @@ struct cm_connection *cm_find_remote_id(struct cm *cm, const struct cm_route *ro
     return connection_in(tfind(&key, &cm->by_remote_id, compare_remote_ids));
 }
 
+struct cm_connection *cm_find_remote_qp(struct cm *cm, const struct in6_addr *gid,
+                                        uint32_t qp_number)
+{
+    struct cm_connection key;
+    key.remote_qp_number = qp_number;
+    key.route.path.destination_gid = *gid;
+    return connection_in(tfind(&key, &cm->by_remote_qp, compare_remote_qps));
+}
+
 void cm_index_remote_id(struct cm_connection *connection)
 {
     void *node = tsearch(connection, &connection->cm->by_remote_id, compare_remote_ids);

@@ -61,6 +61,8 @@ void cm_connection_attach(struct cm_connection *connection, struct cm_endpoint *
 struct cm_connection *cm_find_local_id(struct cm *cm, uint32_t local_id);
 struct cm_connection *cm_find_remote_id(struct cm *cm, const struct cm_route *route,
                                         uint32_t remote_id);
+struct cm_connection *cm_find_remote_qp(struct cm *cm, const struct in6_addr *gid,
+                                        uint32_t qp_number);
 void cm_index_remote_id(struct cm_connection *connection);
 
 /* Enters the peer's QP in its table, unless another connection has it: then returns that one. */

@@ -94,14 +94,27 @@ void cm_peer_unwatch(struct cm_connection *connection)
     free(peer);
 }
 
+static void lose_process(const struct cm_connection *connection)
+{
+    const struct in6_addr gid = connection->route.path.destination_gid;
+    uint32_t node = cm_id_node(connection->remote_id);
+    list_for_each (struct cm_connection, other, &connection->cm->connections, link)
+        if (is_with(other, &gid, node))
+            cm_on_peer_gone(other);
+}
+
+/* A host sends one ICMP error a second, and a QP's retries can draw every one of them. */
+void cm_qp_unreachable(struct cm *cm, const struct in6_addr *gid, uint32_t qp_number)
+{
+    const struct cm_connection *connection = cm_find_remote_qp(cm, gid, qp_number);
+    if (connection && connection->peer)
+        lose_process(connection);
+}
+
 void cm_on_unknown_to_peer(struct cm_connection *connection, const struct cm_message *rej)
 {
     if (rej->reject_info == PROCESS_IS_GONE && cm_peer_is_distant_kin(connection)) {
-        const struct in6_addr gid = connection->route.path.destination_gid;
-        uint32_t node = cm_id_node(connection->remote_id);
-        list_for_each (struct cm_connection, other, &connection->cm->connections, link)
-            if (is_with(other, &gid, node))
-                cm_on_peer_gone(other);
+        lose_process(connection);
         return;
     }
     /* Its other connections are in doubt too. */

@@ -15,7 +15,7 @@ struct node_name {
 
 static struct node_name name_of(const struct local *local, uint32_t node)
 {
-    struct node_name name = {.host = local->hca->host.addresses[0].ip, .node = node};
+    struct node_name name = {.host = local->hca->host.primary, .node = node};
     const char *fabric = local->hca->settings.fabric;
     memcpy(name.fabric, fabric, strnlen(fabric, sizeof(name.fabric)));
     return name;

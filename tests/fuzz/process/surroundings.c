@@ -5,17 +5,21 @@
 
 #include "core/node.h"
 #include "os/fd.h"
-#include "os/routing.h"
+#include "os/neighbour.h"
 #include "transport/roce/roce.h"
 
 __typeof__(host_scan) __wrap_host_scan;
 __typeof__(roce_create) __wrap_roce_create;
 __typeof__(node_connect) __wrap_node_connect, __real_node_connect;
-__typeof__(routing_is_own_address) __wrap_routing_is_own_address;
-__typeof__(routing_find_source) __wrap_routing_find_source;
+__typeof__(host_monitor_open) __wrap_host_monitor_open;
+__typeof__(routing_find) __wrap_routing_find;
 __typeof__(routing_defaults_to_ipv6_only) __wrap_routing_defaults_to_ipv6_only;
-__typeof__(routing_probe_start) __wrap_routing_probe_start;
-__typeof__(routing_probe_result) __wrap_routing_probe_result;
+__typeof__(neighbour_is_known) __wrap_neighbour_is_known;
+__typeof__(neighbour_probe_start) __wrap_neighbour_probe_start;
+__typeof__(neighbour_probe_result) __wrap_neighbour_probe_result;
+__typeof__(neighbour_wait) __wrap_neighbour_wait;
+
+#define INTERFACE 2
 
 /* By descriptor: the last byte of the address. */
 static uint8_t probed[1024];
@@ -29,13 +33,21 @@ struct in6_addr surroundings_address(int family, uint8_t last_byte)
 
 void surroundings_describe(struct host *host)
 {
-    const struct host_interface interface = {.name = "eth0", .index = 2, .mtu = 1500};
+    static struct host_interface interface = {.name = "eth0", .index = INTERFACE, .mtu = 1500};
+    static struct host_address addresses[3];
     const struct in6_addr link_local = {.s6_addr = {0xfe, 0x80, [15] = ADDRESS_LISTED}};
-    *host = (struct host){interface,
-                          3,
-                          {{surroundings_address(AF_INET, ADDRESS_LISTED), 24, interface},
-                           {surroundings_address(AF_INET6, ADDRESS_LISTED), 32, interface},
-                           {link_local, 64, interface}}};
+    addresses[0] =
+        (struct host_address){surroundings_address(AF_INET, ADDRESS_LISTED), 24, interface};
+    addresses[1] =
+        (struct host_address){surroundings_address(AF_INET6, ADDRESS_LISTED), 32, interface};
+    addresses[2] = (struct host_address){link_local, 64, interface};
+    *host = (struct host){"",         interface, addresses[0].ip, 1, ARRAY_SIZE(addresses),
+                          &interface, addresses};
+}
+
+int __wrap_host_monitor_open(void)
+{
+    return -EACCES;
 }
 
 int __wrap_host_scan(struct host *host, const char *netdev)
@@ -60,21 +72,16 @@ int __wrap_node_connect(const struct hca *hca, uint32_t node, pid_t *pid)
     return may_exist ? __real_node_connect(hca, node, pid) : -ECONNREFUSED;
 }
 
-bool __wrap_routing_is_own_address(const struct in6_addr *ip, uint32_t scope)
+int __wrap_routing_find(struct ip_route *route)
 {
-    (void)scope;
-    return ip->s6_addr[15] == ADDRESS_UNLISTED;
-}
-
-int __wrap_routing_find_source(const struct in6_addr *destination, uint32_t scope,
-                               struct in6_addr *source)
-{
-    (void)scope;
-    if (destination->s6_addr[15] == ADDRESS_UNROUTED)
+    if (route->destination.s6_addr[15] == ADDRESS_UNROUTED)
         return refuse(ENETUNREACH, "there is no route");
-    if (address_is_wildcard(source))
-        *source = surroundings_address(IN6_IS_ADDR_V4MAPPED(destination) ? AF_INET : AF_INET6,
-                                       ADDRESS_LISTED);
+    if (address_is_wildcard(&route->source))
+        route->source = surroundings_address(address_family(&route->destination), ADDRESS_LISTED);
+    route->interface = INTERFACE;
+    route->next_hop = route->destination;
+    route->hop_limit = DEFAULT_HOP_LIMIT;
+    route->local = route->destination.s6_addr[15] == ADDRESS_UNLISTED;
     return 0;
 }
 
@@ -83,18 +90,28 @@ bool __wrap_routing_defaults_to_ipv6_only(void)
     return false;
 }
 
-int __wrap_routing_probe_start(const struct in6_addr *source, const struct in6_addr *destination,
-                               uint32_t scope)
+bool __wrap_neighbour_is_known(const struct ip_route *route, uint8_t mac[MAC_SIZE])
 {
-    (void)source, (void)scope;
+    (void)route, (void)mac;
+    return false;
+}
+
+int __wrap_neighbour_wait(const struct ip_route *route, uint64_t timeout)
+{
+    (void)timeout;
+    return route->destination.s6_addr[15] == ADDRESS_ANSWERS ? 0 : neighbour_refuse_silent(route);
+}
+
+int __wrap_neighbour_probe_start(const struct ip_route *route)
+{
     int probe = fd_keep(eventfd(0, EFD_CLOEXEC));
     if (probe < 0)
         return refuse_errno("eventfd");
-    probed[probe % ARRAY_SIZE(probed)] = destination->s6_addr[15];
+    probed[probe % ARRAY_SIZE(probed)] = route->destination.s6_addr[15];
     return probe;
 }
 
-int __wrap_routing_probe_result(int probe)
+int __wrap_neighbour_probe_result(int probe)
 {
     uint8_t behaviour = probed[probe % ARRAY_SIZE(probed)];
     if (behaviour == ADDRESS_ANSWERS)

@@ -1,7 +1,7 @@
 /* A made-up host in place of the real one, so that no address in an input is ever given to a
  * socket. The last byte of an address says how it behaves.
  *
- * A fuzzer that uses this wraps host_scan, roce_create, node_connect, and all of os/routing.h. */
+ * A fuzzer that uses this wraps every function for which surroundings.c has a wrapper. */
 #pragma once
 
 #include "os/host.h"

@@ -86,8 +86,8 @@ static void open_end(struct ends *ends, struct end *end, uint32_t mss)
 struct ends *ends_create(uint32_t mss)
 {
     static const struct hca_ops ops = {.start = start, .transport_for = transport_for};
-    struct host host = {.interface.mtu = 1500, .address_count = 1};
-    host.addresses[0].ip = address_map((struct in_addr){htonl(INADDR_LOOPBACK)});
+    const struct host host = {.interface.mtu = 1500,
+                              .primary = address_map((struct in_addr){htonl(INADDR_LOOPBACK)})};
     struct settings settings;
     settings_init(&settings);
     settings.link = LINK_IWARP;

@@ -133,9 +133,8 @@ static void station_start(struct station *station, uint32_t number)
                                              .notify_congestion = notify_congestion};
     struct settings settings;
     settings_init(&settings);
-    struct host host = {.interface = {"eth0", 2, 9000, {2}}, .address_count = 1};
-    host.addresses[0] = (struct host_address){
-        address_map((struct in_addr){htonl(0xc6336400 + number)}), 24, host.interface};
+    struct host host = {.interface = {"eth0", 2, 9000, {2}},
+                        .primary = address_map((struct in_addr){htonl(0xc6336400 + number)})};
     assert_int_equal(hca_init(&station->hca, &hca_ops, &settings, &host, simulated_clock,
                               random_next(&network.random)),
                      0);
