@@ -11,7 +11,7 @@
 /* An endpoint's state. A forked child never reaches its parent's: it cannot use the channel. */
 struct binding {
     int fd; /* Bound, until a connection takes it; otherwise -1. */
-    bool listening;
+    bool listening, rejected;
     struct listener listener;
     struct iwarp_connection *connection;
 };
@@ -143,7 +143,11 @@ static int reject_request(struct cm_endpoint *endpoint, uint8_t reason, const vo
     struct iwarp_connection *connection = connection_of(endpoint);
     if (!connection)
         return -EINVAL;
+    struct binding *binding = endpoint->state;
+    if (binding->rejected)
+        return refuse(EINVAL, "the request has been rejected already");
     int error = stream_reject(&connection->stream, private_data, length);
+    binding->rejected = !error;
     connection_progress(connection);
     return error;
 }
