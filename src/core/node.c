@@ -21,11 +21,11 @@ static struct node_name name_of(uint32_t node)
     return name;
 }
 
-/* Root begins with one half of the unshared nodes and other users with the other. A process that
+/* Root begins with one half of the lower nodes and other users with the other. A process that
  * gives up root then does not have the number of one of its new user's. */
-static uint32_t unshared_to_try(uint32_t attempt, uint32_t start)
+static uint32_t lower_to_try(uint32_t attempt, uint32_t start)
 {
-    uint32_t half = UNSHARED_NODES / 2;
+    uint32_t half = HALF / 2;
     if (attempt >= 2 * half)
         return attempt;
     return (start + attempt) % half + ((attempt < half) == (geteuid() == 0) ? 0 : half);
@@ -37,7 +37,7 @@ static uint32_t node_to_try(uint32_t attempt, uint32_t start, bool for_domain)
     uint32_t index = attempt % HALF;
     if ((attempt >= HALF) != for_domain)
         return NODE_FIRST + HALF + (start + index) % HALF;
-    return NODE_FIRST + unshared_to_try(index, start);
+    return NODE_FIRST + lower_to_try(index, start);
 }
 
 int node_claim(const struct hca *hca, bool for_domain, uint32_t *node)

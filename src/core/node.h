@@ -3,9 +3,6 @@
 
 #include "core/hca.h"
 
-/* The first so many have a socket of the UDP port each, so processes take those first. */
-#define UNSHARED_NODES 127U
-
 /* Returns the listening socket that holds the claim. Domains take numbers from the upper half first
  * and processes from the lower, since mlx4 marks an XRC target with a QP number's top bit. */
 int node_claim(const struct hca *hca, bool for_domain, uint32_t *node);

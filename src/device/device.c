@@ -19,7 +19,6 @@
 #include "os/fd.h"
 #include "os/system.h"
 #include "protocol/ethernet/ethernet.h"
-#include "transport/roce/roce.h"
 
 static struct adapter the_adapter;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,8 +58,6 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
     struct adapter *adapter = adapter_of(hca);
     if (hca_is_iwarp(hca))
         return &adapter->iwarp.transport;
-    if (type == IBV_QPT_UD)
-        wire_expect_packets(adapter);
     if (type != IBV_QPT_RAW_PACKET)
         return &adapter->ib.transport;
     if (hca->settings.link == LINK_ROCE)
@@ -69,12 +66,11 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
     return NULL;
 }
 
-/* Everything that needs one view of all traffic keeps the adapter serial. So, for now, does the
- * RoCE wire: it has one endpoint, in the control engine's loop. */
+/* Everything that needs one view of all traffic keeps the adapter serial. */
 static bool runs_in_parallel(const struct settings *settings)
 {
     return !settings->strict && !settings->capture && settings->abi == ABI_NATIVE &&
-           (settings->link == LINK_IB || (settings->link == LINK_ROCE && settings->local));
+           settings->link != LINK_IWARP;
 }
 
 static void start_ib(struct adapter *adapter, struct engine *engine)
@@ -94,8 +90,12 @@ static struct transport *transport_on(struct transport *transport, struct engine
         return transport;
     if (!ib->hca)
         start_ib(adapter, engine);
-    ib->wire = adapter->ib.wire;
     return ib->same_host || local_add_engine(adapter->local, ib) == 0 ? &ib->transport : NULL;
+}
+
+static void expect_datagrams(struct hca *hca, const struct engine *engine)
+{
+    wire_expect_packets_on(adapter_of(hca), &adapter_of(hca)->ibs[engine->index]);
 }
 
 static void revoke_key(struct hca *hca, uint32_t key)
@@ -134,7 +134,7 @@ static int share_node(struct hca *hca, uint32_t node, int listener)
 {
     /* Requests for an XRC SRQ can come to a process that has no QP. */
     if (listener >= 0)
-        wire_expect_packets(adapter_of(hca));
+        expect_datagrams(hca, hca_control(hca));
     return local_share_node(adapter_of(hca)->local, node, listener);
 }
 
@@ -143,6 +143,7 @@ static const struct hca_ops operations = {
     .transport_for = transport_for,
     .runs_in_parallel = runs_in_parallel,
     .transport_on = transport_on,
+    .expect_datagrams = expect_datagrams,
     .refresh = network_refresh,
     .resolve = network_resolve,
     .revoke = revoke_key,
@@ -162,8 +163,6 @@ __attribute__((destructor)) static void before_exit(void)
         return;
     if (hca->strict)
         strict_exit(hca);
-    if (the_adapter.roce)
-        roce_release_acks(the_adapter.roce);
     for (struct ib_transport *ib = the_adapter.ibs; ib < the_adapter.ibs + ENGINE_COUNT; ib++)
         if (ib->hca)
             ib_release_delayed(ib, NEVER);
@@ -177,7 +176,7 @@ void device_expect_cancellation(void)
 {
     lock_expect_cancellation();
     if (created)
-        engines_for_each(engine, &the_adapter.hca.engines, the_adapter.hca.engines.started)
+        engines_for_each (engine, &the_adapter.hca.engines, the_adapter.hca.engines.started)
             lock_end_bias(&engine->own_lock);
 }
 

@@ -47,7 +47,7 @@ int wire_start(struct adapter *adapter)
         return 0;
     adapter->everywhere.ops = &everywhere;
     list_init(&adapter->everywhere.waiting);
-    return roce_create(&adapter->ib, adapter->local, gsi_bounced, &adapter->roce);
+    return roce_create(&adapter->ib, gsi_bounced, &adapter->roce);
 }
 
 void wire_stop(struct adapter *adapter, bool forked)
@@ -64,12 +64,19 @@ void wire_expect_packets(struct adapter *adapter)
         roce_open(adapter->roce);
 }
 
-/* Members on this host get their copies through shared memory, unless all goes by wire. */
+void wire_expect_packets_on(struct adapter *adapter, struct ib_transport *ib)
+{
+    if (adapter->roce)
+        roce_expect_packets(adapter->roce, ib);
+}
+
+/* A multicast address has made the adapter serial, so any QP can use the control engine's links.
+ * Members on this host get their copies through shared memory, unless all goes by wire. */
 static void route_to_group(struct adapter *adapter, const struct path *path, struct route *route)
 {
     bool wire = adapter->hca.settings.wire;
     if (!adapter->roce || (!wire && gid_is_loopback(&path->source)) ||
-        roce_route(adapter->roce, path, route) < 0)
+        roce_route(adapter->roce, &adapter->ib, path, route) < 0)
         local_route(adapter->local, route);
     else if (!wire)
         route->link = &adapter->everywhere;
@@ -79,15 +86,17 @@ void wire_route(struct adapter *adapter, const struct path *path, bool to_this_h
                 struct route *route)
 {
     struct roce *roce = adapter->roce;
+    struct ib_transport *ib = route->ib ? route->ib : &adapter->ib;
     if (to_this_host) {
         /* Under --wire, a shortage is no reason to leave the wire for good. */
-        int error = adapter->hca.settings.wire && roce ? roce_route(roce, path, route) : -ENETDOWN;
+        int error =
+            adapter->hca.settings.wire && roce ? roce_route(roce, ib, path, route) : -ENETDOWN;
         if (error && !is_shortage(error))
-            local_route(adapter->local, route);
+            local_route(local_on(ib), route);
     } else if (gid_is_multicast(&path->destination)) {
         route_to_group(adapter, path, route);
     } else if (roce) {
-        roce_route(roce, path, route);
+        roce_route(roce, ib, path, route);
     } else {
         cause_set("%s is not an address of this host, and --local keeps to it",
                   gid_text(&path->destination).text);

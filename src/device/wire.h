@@ -11,6 +11,9 @@ void wire_stop(struct adapter *adapter, bool forked);
  * opened, the user is told and this host still works. */
 void wire_expect_packets(struct adapter *adapter);
 
+/* The same when the packets are not for QP1, but for the engine that `ib` is on. */
+void wire_expect_packets_on(struct adapter *adapter, struct ib_transport *ib);
+
 /* Routes a path on a RoCE port. `to_this_host` is false for multicast. */
 void wire_route(struct adapter *adapter, const struct path *path, bool to_this_host,
                 struct route *route);

@@ -50,6 +50,7 @@ struct queue {
 };
 
 static struct roce *roce;
+static struct endpoint *endpoint;
 static struct datagram arrival; /* Without bytes once it has been read. */
 static uint32_t window, room, allowance;
 static struct queue to_subject, to_peer; /* While recording. */
@@ -80,7 +81,7 @@ static enum send_result send_packet(struct link *link, struct route *route,
                                     const struct packet *packet, const struct buffer *payload)
 {
     (void)route;
-    bool from_subject = link == &roce->link;
+    bool from_subject = link == &endpoint->link;
     if (from_subject && room == 0)
         return SEND_BLOCKED;
     room -= from_subject;
@@ -111,7 +112,7 @@ static void flush(struct link *link)
 static void find_route(struct ib_transport *ib, const struct path *path, struct route *route)
 {
     (void)path;
-    route->link = ib == &SUBJECT_STATION->ib ? &roce->link : &PEER_STATION->link;
+    route->link = ib == &SUBJECT_STATION->ib ? &endpoint->link : &PEER_STATION->link;
     route->window = window;
 }
 
@@ -120,11 +121,12 @@ static void open_link(uint8_t program_options, uint8_t options)
     static struct link_ops ops = {.send = send_packet, .flush = flush};
     ops.capacity = roce_link_ops.capacity;
     stations_open();
-    fuzz_require(crc_load() == 0 && roce_create(&SUBJECT_STATION->ib, NULL, NULL, &roce) == 0);
-    fuzz_require(reader_open(&roce->own, roce, fd_keep(eventfd(0, 0))) == 0);
-    roce->link.ops = PEER_STATION->link.ops = &ops;
+    fuzz_require(crc_load() == 0 && roce_create(&SUBJECT_STATION->ib, NULL, &roce) == 0);
+    endpoint = roce->endpoints[0];
+    fuzz_require(reader_open(&endpoint->own, endpoint, fd_keep(eventfd(0, 0))) == 0);
+    endpoint->link.ops = PEER_STATION->link.ops = &ops;
     if (!(options & OPTION_CONGESTION))
-        roce->link.congestion = NULL;
+        endpoint->link.congestion = NULL;
     SUBJECT_STATION->ib.find_route = PEER_STATION->ib.find_route = find_route;
     window = options & OPTION_NARROW ? 4 : 64;
     room = UINT32_MAX;
@@ -189,7 +191,7 @@ static void take_datagram(struct bytes step)
             icrc_write(&sent, bytes + offset, part);
         allowance += MOST_SENT_FOR_EACH;
     }
-    roce->own.watch.ready(&roce->own.watch, EPOLLIN);
+    endpoint->own.watch.ready(&endpoint->own.watch, EPOLLIN);
     fuzz_require(!arrival.bytes);
     free(bytes);
 }
@@ -208,7 +210,7 @@ static void take(uint32_t kind, struct bytes step)
 static void serve(void)
 {
     hca_poll(&SUBJECT_STATION->hca);
-    ib_serve(&roce->link);
+    ib_serve(&endpoint->link);
     allowance = MOST_SENT_FOR_EACH;
 }
 

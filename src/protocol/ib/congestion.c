@@ -7,15 +7,15 @@
 
 #define INITIAL_WINDOW 16
 /* Losses alone leave this much, so that later packets still reveal a gap without a probe. */
-#define LOSSY_WINDOW  12
-#define SILENT_WINDOW 2
-/* QP numbers that differ only in these low bits reach the same socket of a softhca peer. */
-#define BLOCK_SHIFT           11
+#define LOSSY_WINDOW          12
+#define SILENT_WINDOW         2
 #define NOTIFICATION_INTERVAL (50 * MILLISECOND)
 
-void congestion_init(struct congestion *congestion, struct link *link, struct hca *hca)
+void congestion_init(struct congestion *congestion, struct link *link,
+                     const struct ib_transport *ib)
 {
-    *congestion = (struct congestion){.link = link, .hca = hca, .alarm.fire = recovery_alarm};
+    *congestion = (struct congestion){
+        .link = link, .hca = ib->hca, .engine = ib->engine, .alarm.fire = recovery_alarm};
     list_init(&congestion->ready);
     for (size_t i = 0; i < PATH_BUCKETS; i++)
         list_init(&congestion->paths[i]);
@@ -24,24 +24,24 @@ void congestion_init(struct congestion *congestion, struct link *link, struct hc
 
 void congestion_stop(struct congestion *congestion)
 {
-    timer_stop(&congestion->hca->timers, &congestion->alarm);
+    timer_stop(&congestion->engine->timers, &congestion->alarm);
 }
 
 static struct path_window *find_path(struct congestion *congestion, const struct connection *user)
 {
     const union ibv_gid *address = &user->qp->path.destination;
-    uint32_t block = user->qp->attr.dest_qp_num >> BLOCK_SHIFT;
-    uint32_t hash = block + block / 16 + address->raw[15] + 7U * address->raw[14];
+    uint32_t lane = lane_of(user->qp->attr.dest_qp_num);
+    uint32_t hash = lane + lane / 16 + address->raw[15] + 7U * address->raw[14];
     struct list *bucket = &congestion->paths[hash % PATH_BUCKETS];
     list_for_each (struct path_window, path, bucket, in_bucket)
-        if (path->block == block && gid_equal(&path->address, address))
+        if (path->lane == lane && gid_equal(&path->address, address))
             return path;
     struct path_window *path = malloc(sizeof(*path));
     if (!path)
         return NULL;
     *path = (struct path_window){.congestion = congestion,
                                  .address = *address,
-                                 .block = block,
+                                 .lane = lane,
                                  .window = min_u32(INITIAL_WINDOW, user->route.window),
                                  .threshold = user->route.window,
                                  .repair_run = 1};

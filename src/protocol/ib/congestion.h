@@ -20,23 +20,24 @@ struct answers_heard {
 struct congestion {
     struct link *link;
     struct hca *hca;
+    struct engine *engine;
     struct list ready; /* Paths that may have room for the first QP in their line. */
     bool blocked;      /* The link has refused a packet since it was last served. */
     struct answers_heard heard;
     uint64_t overrun_at;  /* When the peers were last told that we dropped their packets. */
     uint32_t kept_bytes;  /* By reorder.c, for all QPs. */
-    struct timers probes; /* These are too short and too many for the adapter's own timers. */
+    struct timers probes; /* These are too short and too many for the engine's own timers. */
     struct timer alarm;   /* Runs the probes if nobody calls congestion_poll. */
     struct list paths[PATH_BUCKETS];
 };
 
-/* The way to one receiver: an address, and the block of QP numbers that one socket there takes.
+/* The way to one receiver: an address, and the lane there, which has a socket of its own.
  * Windows are counted in packets. */
 struct path_window {
     struct list in_bucket, in_ready;
     struct congestion *congestion;
     union ibv_gid address;
-    uint32_t block;
+    uint32_t lane;
     struct list members;       /* Every QP that is routed this way. */
     struct list line;          /* Those that wait for room, in turn. */
     struct connection *served; /* The one whose turn it is. */
@@ -86,7 +87,8 @@ struct flight {
 };
 
 /* Gives the link congestion control. Its routes' windows are then the most that a path's can be. */
-void congestion_init(struct congestion *congestion, struct link *link, struct hca *hca);
+void congestion_init(struct congestion *congestion, struct link *link,
+                     const struct ib_transport *ib);
 
 /* The link's QPs have all gone. */
 void congestion_stop(struct congestion *congestion);

@@ -9,12 +9,14 @@
 #define LOSS_MEMORY       SECOND
 #define MOST_BACKOFF      16U
 /* Backing off stops here, or at a few round trips if that is more. */
-#define LONGEST_PROBE_DELAY (100 * MILLISECOND)
+#define LONGEST_PROBE_DELAY (250 * MILLISECOND)
 /* The alarm wakes another thread, which costs too much to do more often. */
 #define ALARM_DELAY MILLISECOND
 /* A try lasts at least timeout 16, which is also the floor of ConnectX adapters, unless something
  * shows that the packet is lost. A peer is a process, and may have to wait that long for a core. */
 #define SHORTEST_BLIND_TRY (UINT64_C(4096) << 16)
+/* Other traffic can keep this host's queues from ever emptying, so they excuse only so much. */
+#define LONGEST_QUEUE (10 * SECOND)
 
 static uint64_t now_of(const struct connection *connection)
 {
@@ -30,6 +32,12 @@ static uint64_t usual_wait(const struct path_window *path)
 static bool is_overtaken(const struct flight *flight)
 {
     return flight->path->heard.sent_at > flight->awaited_at;
+}
+
+static bool is_unreachable(const struct connection *connection)
+{
+    struct link *link = connection->route.link;
+    return link->ops->is_unreachable && link->ops->is_unreachable(link, &connection->qp->path);
 }
 
 /* When the QP last had a reason to think that its answer is coming. While answers arrive to
@@ -70,7 +78,7 @@ void recovery_set_alarm(struct congestion *congestion, uint64_t deadline)
         return;
     deadline = max_u64(deadline, hca_now(congestion->hca) + ALARM_DELAY);
     if (!alarm->running || deadline < alarm->deadline)
-        timer_start(&congestion->hca->timers, alarm, deadline);
+        timer_start(&congestion->engine->timers, alarm, deadline);
 }
 
 /* The timer is not put off at each answer: it looks at the deadline again when it fires. */
@@ -281,6 +289,9 @@ void recovery_note_answer(struct connection *connection, const struct packet *an
             start_repair(connection);
     }
     congestion_update(connection);
+    /* Whoever took the answer serves the link only if something waits there. */
+    if (list_is_linked(&flight->path->in_ready))
+        connection_wait(connection, connection->route.link);
     if (has_packets_out(connection))
         await_probe(connection);
 }
@@ -306,8 +317,19 @@ void recovery_probe(struct connection *connection, uint64_t now)
     connection->retrying = false;
     if (requester_resend(connection, oldest, true) == SEND_FAULT)
         completer_go_back(connection);
-    else if (newest != oldest && !one_read)
+    else if (newest != oldest && !one_read && !is_unreachable(connection))
         requester_resend(connection, newest, true);
+}
+
+/* If the packets may not even have left this host, the silence has yet to begin. */
+static void allow_for_own_queue(struct connection *connection, uint64_t now)
+{
+    struct flight *flight = &connection->flight;
+    struct link *link = connection->route.link;
+    if (link->congestion->heard.sent_at <= flight->awaited_at &&
+        now < flight->awaited_at + LONGEST_QUEUE && link->ops->is_slow &&
+        link->ops->is_slow(link, &connection->route))
+        flight->quiet_since = now;
 }
 
 void recovery_probe_due(struct timer *timer, uint64_t now)
@@ -315,6 +337,13 @@ void recovery_probe_due(struct timer *timer, uint64_t now)
     struct connection *connection = container_of(timer, struct connection, flight.probe);
     if (!has_packets_out(connection))
         return;
+    /* A host sends only a few ICMP errors each second, and connection managers need theirs. */
+    if (is_unreachable(connection) && connection->qp->attr.timeout) {
+        congestion_write_off(connection, !is_overtaken(&connection->flight));
+        return;
+    }
+    if (probe_deadline(connection) <= now)
+        allow_for_own_queue(connection, now);
     if (probe_deadline(connection) <= now)
         recovery_probe(connection, now);
     await_probe(connection);
@@ -325,15 +354,15 @@ bool recovery_timeout_counts(struct connection *connection, uint64_t now)
     struct flight *flight = &connection->flight;
     const struct path_window *path = flight->path;
     const struct qp *qp = connection->qp;
-    struct link *link = connection->route.link;
     if (connection_outstanding(connection) == 0)
         return false; /* It is waiting for its turn. */
     /* While either end is being overrun, packets are lost between QPs that are well. */
     uint64_t since = max_u64(path->warned_at, path->congestion->overrun_at);
-    bool lost = is_overtaken(flight) || qp->peer_cause ||
-                (link->ops->is_unreachable && link->ops->is_unreachable(link, &qp->path));
-    if (!lost)
+    bool lost = is_overtaken(flight) || qp->peer_cause || is_unreachable(connection);
+    if (!lost) {
+        allow_for_own_queue(connection, now);
         since = max_u64(since, max_u64(last_hope(flight), flight->tried_at));
+    }
     if (now < since + max_u64(SHORTEST_BLIND_TRY, usual_wait(path)) ||
         now < max_u64(flight->quiet_since, flight->tried_at) + usual_wait(path))
         return false;

@@ -42,7 +42,7 @@ uint8_t *outbox_reserve(struct outbox *outbox, uint32_t size)
 static bool same_envelope(const struct envelope *a, const struct envelope *b)
 {
     return IN6_ARE_ADDR_EQUAL(&a->path.destination, &b->path.destination) &&
-           IN6_ARE_ADDR_EQUAL(&a->path.source, &b->path.source) && a->node == b->node &&
+           IN6_ARE_ADDR_EQUAL(&a->path.source, &b->path.source) && a->lane == b->lane &&
            a->path.traffic_class == b->path.traffic_class &&
            a->path.hop_limit == b->path.hop_limit && a->interface == b->interface;
 }

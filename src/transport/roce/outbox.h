@@ -15,7 +15,7 @@
 struct envelope {
     struct inet_path path; /* The outbox fills in the source port and the identification. */
     uint32_t interface;    /* For multicast and link-local addresses; otherwise 0. */
-    uint32_t node;         /* The receiver steers a burst by its first packet. */
+    uint32_t lane;         /* The receiver steers a burst by its first packet. */
 };
 
 struct burst {

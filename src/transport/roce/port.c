@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "diagnostics/explain.h"
 #include "os/crc.h"
@@ -12,7 +13,6 @@
  */
 #define ADMISSION_WAIT (2 * SECOND)
 #define VACANCY_WAIT   (50 * MILLISECOND)
-#define RETRY_INTERVAL SECOND
 
 static void unwatch_admission(struct roce *roce)
 {
@@ -26,8 +26,6 @@ void roce_close_port(struct roce *roce)
     unwatch_admission(roce);
     acceptor_close(&roce->acceptor);
     timer_stop(&roce->hca->timers, &roce->reopening);
-    steering_close(&roce->steering);
-    reader_close(&roce->own);
     reader_close(&roce->management);
     sharing_leave(&roce->sharing);
 }
@@ -41,11 +39,8 @@ static int start_reading(struct roce *roce)
 {
     roce->acceptor =
         (struct acceptor){.admit = admit, .caller = "a process that would share the UDP port"};
-    uint32_t lane = roce->hca->node << (NODE_SHIFT - STEERING_SHIFT);
-    int own = steering_open(&roce->steering, roce->hca, &roce->sharing, lane);
-    int result = reader_open(&roce->own, roce, own);
-    if (result == 0)
-        result = reader_borrow(&roce->management, roce, roce->sharing.fds[SHARED_MANAGEMENT]);
+    int result =
+        reader_borrow(&roce->management, roce->endpoints[0], roce->sharing.fds[SHARED_MANAGEMENT]);
     if (result == 0)
         result = acceptor_open(&roce->acceptor, roce->hca, roce->sharing.fds[SHARED_LISTENER]);
     if (result < 0)
@@ -108,24 +103,70 @@ static int try_to_open(struct roce *roce)
     return error ? error : result;
 }
 
-int roce_open(struct roce *roce)
+/* Only the user who has the port can add sockets to it. So root takes one at once, in case it has
+ * become another user by the time that it needs one. */
+static void open_endpoints(struct roce *roce)
 {
-    if (roce_is_open(roce))
-        return 0;
-    if (roce->admission.fd >= 0 || system_now() < roce->retry_at)
-        return refuse(-roce->failure, "%s", roce->failure_cause);
+    bool any = false;
+    for (uint32_t i = ENGINE_COUNT; i-- > 0;) {
+        struct endpoint *endpoint = roce->endpoints[i];
+        if (!endpoint)
+            continue;
+        endpoint->receives |= i == 0 && !any && geteuid() == 0;
+        any |= endpoint->receives;
+        endpoint_open(endpoint);
+    }
+}
 
-    int result = try_to_open(roce);
-    if (result == 0)
-        return 0;
+static bool answer_petition(struct poller *poller)
+{
+    struct roce *roce = container_of(poller, struct roce, petition);
+    if (atomic_load_explicit(&roce->wanted, memory_order_relaxed) &&
+        atomic_exchange(&roce->wanted, false))
+        roce_open(roce);
+    return false;
+}
+
+static void note_failure(struct roce *roce, int result)
+{
     describe_failure(roce, result);
     snprintf(roce->failure_cause, sizeof(roce->failure_cause), "%s", cause_text());
     if (result != roce->failure)
         explain("only this host can be reached");
     roce->failure = result;
-    roce->retry_at = system_now() + RETRY_INTERVAL;
+    roce->retry_at = system_now() + REOPENING_INTERVAL;
     roce->reopening.fire = reopen;
     if (is_shortage(result))
-        timer_start(&roce->hca->timers, &roce->reopening, hca_now(roce->hca) + RETRY_INTERVAL);
+        timer_start(&roce->hca->timers, &roce->reopening, hca_now(roce->hca) + REOPENING_INTERVAL);
+    if (!list_is_linked(&roce->petition.link)) {
+        roce->petition.poll = answer_petition;
+        loop_add_poller(&roce->hca->loop, &roce->petition);
+    }
+}
+
+int roce_open(struct roce *roce)
+{
+    struct hca *hca = roce->hca;
+    if (likely(roce_is_open(roce)))
+        return 0;
+    bool due = roce->admission.fd < 0 && system_now() >= roce->retry_at;
+    /* Only the holder of the control engine may take the other locks. The first try is always made
+     * by a call that creates or modifies something, and so holds them all. */
+    if (due && !lock_is_held(engine_lock_of(hca_control(hca)))) {
+        roce->wanted = true;
+        loop_wake(&hca->loop);
+        due = false;
+    }
+    if (!due)
+        return refuse(-roce->failure, "%s", roce->failure_cause);
+    hca_lock(hca);
+    int result = try_to_open(roce);
+    if (result < 0)
+        note_failure(roce, result);
+    else
+        loop_remove_poller(&roce->petition);
+    if (result == 0)
+        open_endpoints(roce);
+    hca_unlock(hca);
     return result;
 }

@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "diagnostics/explain.h"
 #include "transport/roce/state.h"
 #include "transport/roce/udp.h"
 
@@ -19,34 +19,28 @@ struct membership {
     struct reader reader;
 };
 
-int roce_create(struct ib_transport *ib, struct local *local, roce_bounce_handler *bounced,
-                struct roce **created)
+int roce_create(struct ib_transport *ib, roce_bounce_handler *bounced, struct roce **created)
 {
-    /* Mapped, not allocated, so that the large buffers cost nothing until they are used. */
-    struct roce *roce =
-        mmap(NULL, sizeof(*roce), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (roce == MAP_FAILED)
-        return refuse_errno("mmap");
-    roce->link.ops = &roce_link_ops;
-    list_init(&roce->link.waiting);
-    congestion_init(&roce->congestion, &roce->link, ib->hca);
-    roce->ib = ib;
-    roce->hca = ib->hca;
-    roce->local = local;
-    roce->bounced = bounced;
-    roce->sharing = SHARING_CLOSED;
-    roce->admission.fd = roce->own.watch.fd = roce->management.watch.fd = -1;
-    roce->senders[0].watch.fd = roce->senders[1].watch.fd = -1;
+    struct roce *roce = malloc(sizeof(*roce));
+    if (!roce)
+        return refuse(ENOMEM, "there is no memory to start the device");
+    *roce = (struct roce){.hca = ib->hca,
+                          .bounced = bounced,
+                          .sharing = SHARING_CLOSED,
+                          .admission.fd = -1,
+                          .management.watch.fd = -1};
     list_init(&roce->groups);
-    inbox_init(&roce->inbox, ib->hca->settings.udp_port);
-    ib->wire = &roce->link;
+    if (!endpoint_get(roce, ib)) {
+        free(roce);
+        return -ENOMEM;
+    }
     *created = roce;
     return 0;
 }
 
 static void membership_end(struct membership *membership, bool forked)
 {
-    membership->reader.roce->group_count--;
+    membership->reader.endpoint->roce->group_count--;
     if (!forked)
         reader_close(&membership->reader);
     list_remove(&membership->link);
@@ -57,25 +51,32 @@ void roce_destroy(struct roce *roce, bool forked)
 {
     list_for_each (struct membership, membership, &roce->groups, link)
         membership_end(membership, forked);
-    if (!forked) {
-        congestion_stop(&roce->congestion);
-        sender_close(&roce->senders[0]);
-        sender_close(&roce->senders[1]);
+    if (!forked)
+        reader_close(&roce->management);
+    for (uint32_t i = 0; i < ENGINE_COUNT; i++)
+        if (roce->endpoints[i])
+            endpoint_destroy(roce->endpoints[i], forked);
+    if (!forked)
         roce_close_port(roce);
-    }
-    loop_remove_poller(&roce->poller);
-    roce->ib->wire = NULL;
-    munmap(roce, sizeof(*roce));
+    loop_remove_poller(&roce->petition);
+    free(roce);
 }
 
 struct link *roce_link(struct roce *roce)
 {
-    return &roce->link;
+    return &roce->endpoints[0]->link;
 }
 
-void roce_release_acks(struct roce *roce)
+void roce_expect_packets(struct roce *roce, struct ib_transport *ib)
 {
-    ib_serve(&roce->link);
+    struct endpoint *endpoint = endpoint_get(roce, ib);
+    if (!endpoint) {
+        explain("only this host can be reached");
+        return;
+    }
+    endpoint->receives = true;
+    if (roce_open(roce) == 0)
+        endpoint_open(endpoint);
 }
 
 /* Room comes back a burst at a time, so a window of whole bursts keeps them whole. */
@@ -86,20 +87,28 @@ static uint32_t window_for(uint32_t mtu)
     return window >= 3 * burst ? window - window % burst : window;
 }
 
-int roce_route(struct roce *roce, const struct path *path, struct route *route)
+int roce_route(struct roce *roce, struct ib_transport *ib, const struct path *path,
+               struct route *route)
 {
     bool ipv4 = gid_is_ipv4(&path->destination);
     if (ipv4 != gid_is_ipv4(&path->source))
         return refuse(EINVAL,
                       "the source GID %s and the destination %s are of different IP versions",
                       gid_text(&path->source).text, gid_text(&path->destination).text);
-    /* While admission is pending, retransmission will make up for the answers that are missed. */
+    struct endpoint *endpoint = endpoint_get(roce, ib);
+    if (!endpoint)
+        return -ENOMEM;
+    /* The control engine often sends nothing but MADs, whose answers come to QP1's socket. */
+    endpoint->receives |= ib->engine->queues > 0;
     int result = roce_open(roce);
+    if (result == 0)
+        result = endpoint_open(endpoint);
+    /* While admission is pending, retransmission will make up for the answers that are missed. */
     if (result == 0 || result == -EINPROGRESS)
-        result = sender_open(roce, ipv4);
+        result = sender_open(endpoint, ipv4);
     if (result < 0)
         return result;
-    route->link = &roce->link;
+    route->link = &endpoint->link;
     route->window = window_for(mtu_bytes(route->port->active_mtu));
     route->with_path = true;
     return 0;
@@ -114,7 +123,7 @@ int roce_join(struct roce *roce, const union ibv_gid *group)
         return refuse(ENOMEM, "there is no memory for a multicast group");
     struct in6_addr ip = gid_to_ip(group);
     int fd = udp_join(&roce->hca->settings, &ip, &roce->hca->host);
-    int result = reader_open(&membership->reader, roce, fd);
+    int result = reader_open(&membership->reader, roce->endpoints[0], fd);
     if (result < 0) {
         free(membership);
         return result;

@@ -8,24 +8,26 @@ struct roce;
 /* Hears of a packet that came back because nothing has the UDP port of its destination. */
 typedef void roce_bounce_handler(struct ib_transport *ib, const struct packet *packet);
 
-/* Opens no socket yet. Packets for other processes of this host are forwarded over `local`. */
-int roce_create(struct ib_transport *ib, struct local *local, roce_bounce_handler *bounced,
-                struct roce **roce);
+/* `ib` is the control engine's. Opens no socket yet. */
+int roce_create(struct ib_transport *ib, roce_bounce_handler *bounced, struct roce **roce);
 
 /* `forked`: this is a child, which has none of its descriptors, watches or timers. */
 void roce_destroy(struct roce *roce, bool forked);
 
 /* Makes sure that the UDP port is open, or fails with a cause. The user hears of the first
- * failure, and the port is tried again at most once a second. */
+ * failure, and the port is tried again at most once a second. It needs any engine's lock. */
 int roce_open(struct roce *roce);
 
+/* Opens the port, and the socket of the engine that `ib` is on. The user hears of a failure. */
+void roce_expect_packets(struct roce *roce, struct ib_transport *ib);
+
+/* The control engine's link. */
 struct link *roce_link(struct roce *roce);
 
-/* Sends whatever is still owed. */
-void roce_release_acks(struct roce *roce);
-
-/* Gives a route this link, opening the port if need be. Failing that, sets a cause. */
-int roce_route(struct roce *roce, const struct path *path, struct route *route);
+/* Gives a route the link of the engine that `ib` is on, whose lock is enough. It opens what is
+ * needed, or else sets a cause. */
+int roce_route(struct roce *roce, struct ib_transport *ib, const struct path *path,
+               struct route *route);
 
 /* Receives what other hosts send to a multicast group. The port is open. */
 int roce_join(struct roce *roce, const union ibv_gid *group);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #include "base/cause.h"
 #include "os/fd.h"
@@ -78,7 +79,7 @@ static int ask_or_claim(struct sharing *sharing, const struct settings *settings
     return result == -EADDRINUSE ? -EAGAIN : result;
 }
 
-int sharing_join(struct sharing *sharing, const struct settings *settings)
+static int found_or_ask(struct sharing *sharing, const struct settings *settings)
 {
     if (sharing->request >= 0)
         return take_answer(sharing);
@@ -90,6 +91,18 @@ int sharing_join(struct sharing *sharing, const struct settings *settings)
     if (error)
         sharing_leave(sharing);
     return error;
+}
+
+int sharing_join(struct sharing *sharing, const struct settings *settings)
+{
+    int error = found_or_ask(sharing, settings);
+    if (error)
+        return error;
+    sharing->table = memory_map_shared(sharing->fds[SHARED_TABLE], sizeof(*sharing->table));
+    if (sharing->table)
+        return 0;
+    sharing_leave(sharing);
+    return -ENOMEM;
 }
 
 int sharing_admit(const struct sharing *sharing)
@@ -105,6 +118,8 @@ int sharing_admit(const struct sharing *sharing)
 
 void sharing_leave(struct sharing *sharing)
 {
+    if (sharing->table)
+        munmap(sharing->table, sizeof(*sharing->table));
     for (int i = SHARED_COUNT - 1; i >= 0; i--)
         fd_close(sharing->fds[i]);
     fd_close(sharing->request);

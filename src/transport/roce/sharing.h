@@ -1,6 +1,6 @@
 /* How the processes of a fabric come to share one UDP port.
  *
- * Each has its own SO_REUSEPORT socket there (steering.h). All of them also hold the same four
+ * Each has its own SO_REUSEPORT sockets there (steering.h). All of them also hold the same four
  * descriptors, which therefore last exactly as long as the last member, and any member that is
  * running can give them to a newcomer. */
 #pragma once
@@ -18,9 +18,10 @@ enum shared_descriptor {
 struct sharing {
     int fds[SHARED_COUNT];
     int request; /* While waiting to be admitted. */
+    struct steering_table *table;
 };
 
-#define SHARING_CLOSED ((struct sharing){{-1, -1, -1, -1}, -1})
+#define SHARING_CLOSED ((struct sharing){{-1, -1, -1, -1}, -1, NULL})
 
 /* Takes the port, or asks to share it. -EINPROGRESS: call again when `request` is readable.
  * -EAGAIN: call again soon. -EADDRINUSE: someone else has the port, which may be a last member that

@@ -5,12 +5,10 @@
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "os/fd.h"
-#include "os/memory.h"
 #include "os/system.h"
 #include "transport/roce/steering_program.h"
 #include "transport/roce/udp.h"
@@ -29,11 +27,15 @@
 /* Sockets outlast their locks for a moment, so a few more may exist than are counted. */
 #define UNCOUNTED 16
 
-/* The living members, this one included. */
+/* Every node can have one socket. Further ones are had only while the group is smaller than this.
+ */
+#define CROWDED (MOST_STEERED - NODE_LAST)
+
+/* The living members that have a position. */
 struct census {
-    uint32_t members, rule_count;
-    struct steering_rule rules[MOST_STEERED]; /* Of those that have a position. */
-    bool taken[MOST_STEERED + 1];             /* By position, and by other members. */
+    uint32_t members;
+    struct steering_rule rules[MOST_STEERED];
+    bool taken[MOST_STEERED + 1]; /* By position. */
 };
 
 static bool lock_byte(const struct steering *steering, uint32_t byte, short type)
@@ -42,45 +44,59 @@ static bool lock_byte(const struct steering *steering, uint32_t byte, short type
     return fcntl(steering->sharing->fds[SHARED_TABLE], F_SETLK, &lock) == 0;
 }
 
-/* Asking on behalf of the open file, which holds no locks, shows this process's own locks too. */
-bool steering_has_lane(const struct steering *steering, uint32_t lane)
+/* The position of a lane whose process lives, or 0. Asking on behalf of the open file, which holds
+ * no locks, shows this process's own locks too. */
+static uint16_t position_of(const struct sharing *sharing, uint32_t lane)
 {
+    uint16_t position = sharing->table ? atomic_load(&sharing->table->lanes[lane].position) : 0;
+    if (position == 0)
+        return 0;
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = lane, .l_len = 1};
-    return steering->table && atomic_load(&steering->table->lanes[lane].position) != 0 &&
-           fcntl(steering->sharing->fds[SHARED_TABLE], F_OFD_GETLK, &lock) == 0 &&
-           lock.l_type != F_UNLCK;
+    fcntl(sharing->fds[SHARED_TABLE], F_OFD_GETLK, &lock);
+    return lock.l_type == F_UNLCK ? 0 : position;
+}
+
+bool steering_has_node(const struct sharing *sharing, uint32_t node)
+{
+    for (uint32_t engine = 0; engine < ENGINE_COUNT; engine++)
+        if (position_of(sharing, lane_make(node, engine)))
+            return true;
+    return false;
 }
 
 static uint32_t own_position(const struct steering *steering)
 {
-    return atomic_load(&steering->table->lanes[steering->lane].position);
+    return atomic_load(&steering->sharing->table->lanes[steering->lane].position);
 }
 
-static void take_census(const struct steering *steering, struct census *census)
+/* Leaves out the lane `except`. A node's first socket also gets the packets of its lower lanes. */
+static void take_census(const struct sharing *sharing, uint32_t except, struct census *census)
 {
     memset(census, 0, sizeof(*census));
-    census->members = own_position(steering) == 0;
-    for (uint32_t lane = ENTRANCE + 1; lane < STEERING_LANES; lane++) {
-        uint16_t position = atomic_load(&steering->table->lanes[lane].position);
-        if (!position || census->members == MOST_STEERED || !steering_has_lane(steering, lane))
+    uint32_t last_node = 0;
+    for (uint32_t lane = lane_make(NODE_FIRST, 0);
+         lane < STEERING_LANES && census->members < MOST_STEERED - 1; lane++) {
+        uint16_t position = lane == except ? 0 : position_of(sharing, lane);
+        if (position == 0)
             continue;
-        census->members++;
-        census->rules[census->rule_count++] = (struct steering_rule){(uint16_t)lane, position};
-        if (lane != steering->lane && position <= MOST_STEERED)
-            census->taken[position] = true;
+        uint32_t from = lane_node(lane) == last_node ? lane : lane_make(lane_node(lane), 0);
+        last_node = lane_node(lane);
+        census->rules[census->members++] = (struct steering_rule){(uint16_t)from, position};
+        census->taken[position <= MOST_STEERED ? position : 0] = true;
     }
 }
 
 /* Another member may attach a program at the same time, and the older one must not stay. */
-static int attach_program(const struct steering *steering)
+static int attach_program(const struct sharing *sharing)
 {
     struct census census;
     int result = 0;
     for (int tries = 0; tries < 16 && result == 0; tries++) {
-        unsigned version = atomic_load(&steering->table->version);
-        take_census(steering, &census);
-        result = steering_program_attach(steering->socket, census.rules, census.rule_count);
-        if (atomic_load(&steering->table->version) == version)
+        unsigned version = atomic_load(&sharing->table->version);
+        take_census(sharing, 0, &census);
+        result =
+            steering_program_attach(sharing->fds[SHARED_MANAGEMENT], census.rules, census.members);
+        if (atomic_load(&sharing->table->version) == version)
             break;
     }
     return result;
@@ -88,9 +104,10 @@ static int attach_program(const struct steering *steering)
 
 static int publish(const struct steering *steering, uint32_t position)
 {
-    atomic_store(&steering->table->lanes[steering->lane].position, (uint16_t)position);
-    atomic_fetch_add(&steering->table->version, 1);
-    return attach_program(steering);
+    struct steering_table *table = steering->sharing->table;
+    atomic_store(&table->lanes[steering->lane].position, (uint16_t)position);
+    atomic_fetch_add(&table->version, 1);
+    return attach_program(steering->sharing);
 }
 
 /* libc's wrapper is a cancellation point, and the caller holds a lock. */
@@ -111,20 +128,20 @@ static void send_test(const struct steering *steering, uint32_t position)
 static void end_test(struct steering *steering)
 {
     steering->test = 0;
-    timer_stop(&steering->hca->timers, &steering->next_round);
-    atomic_store(&steering->table->lanes[steering->lane].doubted, false);
+    timer_stop(&steering->engine->timers, &steering->next_round);
+    atomic_store(&steering->sharing->table->lanes[steering->lane].doubted, false);
 }
 
 /* The first round tries the likely positions, and later ones all. A position past the last sends
  * the datagram to any socket at all, so they go in rising order and the first to arrive counts. */
-static void run_round(struct steering *steering, const struct census *census)
+static void run_round(struct steering *steering, const struct census *others)
 {
     bool all = steering->rounds > 0;
-    uint32_t last = all ? census->members + UNCOUNTED : census->members;
+    uint32_t last = others->members + 1 + (all ? UNCOUNTED : 0);
     for (uint32_t position = 1; position <= last; position++)
-        if (all || !census->taken[position] || position == own_position(steering))
+        if (all || !others->taken[position] || position == own_position(steering))
             send_test(steering, position);
-    timer_start(&steering->hca->timers, &steering->next_round,
+    timer_start(&steering->engine->timers, &steering->next_round,
                 hca_now(steering->hca) + (FIRST_WAIT << 2 * steering->rounds++));
 }
 
@@ -134,7 +151,7 @@ static void round_unanswered(struct timer *timer, uint64_t now)
     (void)now;
     struct steering *steering = container_of(timer, struct steering, next_round);
     struct census census;
-    take_census(steering, &census);
+    take_census(steering->sharing, steering->lane, &census);
     if (steering->rounds < TEST_ROUNDS)
         run_round(steering, &census);
     else
@@ -158,16 +175,16 @@ bool steering_take_test(struct steering *steering, const uint8_t *bytes, uint32_
 static int find_position(struct steering *steering)
 {
     struct census census;
-    take_census(steering, &census);
-    uint32_t position = own_position(steering);
-    if (position == 0 || position > census.members) {
-        for (position = census.members; position > 1 && census.taken[position];)
+    take_census(steering->sharing, steering->lane, &census);
+    uint32_t position = own_position(steering), last = census.members + 1;
+    if (position == 0 || position > last) {
+        for (position = last; position > 1 && census.taken[position];)
             position--;
         int error = publish(steering, position);
         if (error)
             return error;
     }
-    steering->margin = census.members - position;
+    steering->margin = last - position;
     steering->test = system_random() | 1;
     steering->rounds = 0;
     run_round(steering, &census);
@@ -189,25 +206,23 @@ static void bell_rang(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct steering *steering = container_of(watch, struct steering, bell);
-    if (!steering->test && atomic_load(&steering->table->lanes[steering->lane].doubted))
+    if (!steering->test && atomic_load(&steering->sharing->table->lanes[steering->lane].doubted))
         find_position(steering);
 }
 
-/* The doubt stays until the owner has looked, so a lane that is stopped or gone costs this once. */
-void steering_note_stray(struct steering *steering, uint32_t lane)
+/* The doubt stays until the owner has looked, so a lane that is stopped costs this once. */
+void steering_note_stray(const struct sharing *sharing, uint32_t lane)
 {
-    struct steering_table *table = steering->table;
-    if (!table || atomic_load(&table->lanes[lane].position) == 0 ||
-        atomic_exchange(&table->lanes[lane].doubted, true) || !steering_has_lane(steering, lane))
+    if (!position_of(sharing, lane) || atomic_exchange(&sharing->table->lanes[lane].doubted, true))
         return;
-    attach_program(steering);
-    eventfd_write(steering->bell.fd, 1);
+    attach_program(sharing);
+    eventfd_write(sharing->fds[SHARED_BELL], 1);
 }
 
 /* Without the kernel's announcements, strays alone show that a socket has moved. */
 static int watch_for_moves(struct steering *steering)
 {
-    struct loop *loop = &steering->hca->loop;
+    struct loop *loop = &steering->engine->loop;
     int closings = udp_watch_closings(steering->hca->settings.udp_port);
     if (is_shortage(closings))
         return closings;
@@ -219,7 +234,7 @@ static int watch_for_moves(struct steering *steering)
 
 static int enter(struct steering *steering)
 {
-    atomic_store(&steering->table->lanes[steering->lane].position, 0);
+    atomic_store(&steering->sharing->table->lanes[steering->lane].position, 0);
     if (!lock_byte(steering, steering->lane, F_WRLCK)) {
         int error = refuse_errno("locking the table of the UDP port");
         return error == -ENOLCK ? -ENOMEM : error;
@@ -231,21 +246,28 @@ static int enter(struct steering *steering)
     return find_position(steering);
 }
 
-int steering_open(struct steering *steering, struct hca *hca, const struct sharing *sharing,
-                  uint32_t lane)
+static bool is_crowded(const struct sharing *sharing)
 {
+    struct census census;
+    take_census(sharing, 0, &census);
+    return census.members >= CROWDED;
+}
+
+int steering_open(struct steering *steering, const struct ib_transport *ib,
+                  const struct sharing *sharing)
+{
+    if (steering_has_node(sharing, ib->hca->node) && is_crowded(sharing))
+        return -EUSERS;
     *steering = (struct steering){
-        .hca = hca,
+        .hca = ib->hca,
+        .engine = ib->engine,
         .sharing = sharing,
-        .table = memory_map_shared(sharing->fds[SHARED_TABLE], sizeof(struct steering_table)),
         .socket = -1,
-        .lane = lane,
+        .lane = lane_make(ib->hca->node, ib->engine->index),
         .closings.fd = -1,
         .bell.fd = -1,
         .next_round.fire = round_unanswered,
     };
-    if (!steering->table)
-        return -ENOMEM;
     int error = watch_for_moves(steering);
     if (!error) {
         uint64_t deadline = system_now() + ENTRANCE_WAIT;
@@ -263,13 +285,12 @@ int steering_open(struct steering *steering, struct hca *hca, const struct shari
 
 void steering_close(struct steering *steering)
 {
-    if (!steering->table)
+    if (!steering->sharing)
         return;
     end_test(steering);
     lock_byte(steering, steering->lane, F_UNLCK);
-    loop_unwatch(&steering->hca->loop, &steering->bell);
-    loop_unwatch(&steering->hca->loop, &steering->closings);
+    loop_unwatch(&steering->engine->loop, &steering->bell);
+    loop_unwatch(&steering->engine->loop, &steering->closings);
     fd_close(steering->closings.fd);
-    munmap(steering->table, sizeof(*steering->table));
-    steering->table = NULL;
+    steering->sharing = NULL;
 }

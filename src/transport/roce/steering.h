@@ -11,11 +11,10 @@
  * another, or writes another's position. */
 #pragma once
 
-#include "core/hca.h"
+#include "protocol/ib/link.h"
 #include "transport/roce/sharing.h"
 
-#define STEERING_SHIFT 11
-#define STEERING_LANES (1U << (24 - STEERING_SHIFT))
+#define STEERING_LANES (1U << (24 - LANE_SHIFT))
 
 /* An entry counts only while its process holds a lock on the byte with the lane's number. */
 struct steering_table {
@@ -26,11 +25,11 @@ struct steering_table {
     } lanes[STEERING_LANES];
 };
 
-/* The place of one socket in the group. */
+/* The place of one socket in the group. It is under the lock of the socket's engine. */
 struct steering {
     struct hca *hca;
-    const struct sharing *sharing;
-    struct steering_table *table; /* NULL while it is closed. */
+    struct engine *engine;
+    const struct sharing *sharing; /* NULL while it is closed. */
     int socket;
     uint32_t lane;
     uint32_t margin; /* At least this many sockets must close before this one can move. */
@@ -40,9 +39,10 @@ struct steering {
     struct timer next_round;
 };
 
-/* Adds a socket for `lane` to the group. Returns it, for the caller to read and to close. */
-int steering_open(struct steering *steering, struct hca *hca, const struct sharing *sharing,
-                  uint32_t lane);
+/* Adds a socket for the lane of `ib` to the group. Returns it, for the caller to read and to close.
+ * -EUSERS: the group is crowded, and the lane's packets go to another socket of this process. */
+int steering_open(struct steering *steering, const struct ib_transport *ib,
+                  const struct sharing *sharing);
 
 /* A forked child does not call it. */
 void steering_close(struct steering *steering);
@@ -51,8 +51,8 @@ void steering_close(struct steering *steering);
  * that of the socket which got it, or NULL if that has none. */
 bool steering_take_test(struct steering *steering, const uint8_t *bytes, uint32_t length);
 
-/* The socket has got a datagram that begins with a packet for another lane. */
-COLD void steering_note_stray(struct steering *steering, uint32_t lane);
+/* A socket has got a datagram that begins with a packet for another lane. */
+COLD void steering_note_stray(const struct sharing *sharing, uint32_t lane);
 
-/* Whether a lane has a socket, as the first of every process that has opened the port does. */
-bool steering_has_lane(const struct steering *steering, uint32_t lane);
+/* Whether any lane of a node has a socket. */
+bool steering_has_node(const struct sharing *sharing, uint32_t node);

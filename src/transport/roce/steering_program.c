@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/cause.h"
-#include "transport/roce/steering.h"
+#include "core/hca.h"
 #include "wire/packet.h"
 
 /* Rules come in runs of this many, and one comparison skips a run. */
@@ -28,7 +28,7 @@ static const struct sock_filter prologue[] = {
     BPF_STMT(BPF_JMP | BPF_JA, 1),
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 4),
     BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
-    BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, STEERING_SHIFT),
+    BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, LANE_SHIFT),
 };
 
 static struct sock_filter skip_from(uint32_t lane, uint32_t instructions)

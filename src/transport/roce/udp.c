@@ -5,8 +5,10 @@
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/udp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -122,6 +124,12 @@ int udp_open_sender(bool ipv4, bool loop_multicast, uint16_t *port)
         return fail(fd, "setting up a UDP socket");
     *port = address_port(&address);
     return fd;
+}
+
+bool udp_has_unsent(int fd)
+{
+    int bytes = 0;
+    return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
 uint32_t udp_route_mtu(const struct in6_addr *ip, uint32_t interface)

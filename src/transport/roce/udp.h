@@ -20,6 +20,9 @@ int udp_join(const struct settings *settings, const struct in6_addr *group,
  * then is the IPv4 identification known, being 0, 1, 2... within each send. */
 int udp_open_sender(bool ipv4, bool loop_multicast, uint16_t *port);
 
+/* Whether packets that were sent on the socket are still in a queue of this host. */
+bool udp_has_unsent(int fd);
+
 /* The MTU of the route to `ip`, or 0. Sends nothing. */
 uint32_t udp_route_mtu(const struct in6_addr *ip, uint32_t interface);
 

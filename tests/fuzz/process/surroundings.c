@@ -57,10 +57,9 @@ int __wrap_host_scan(struct host *host, const char *netdev)
     return 0;
 }
 
-int __wrap_roce_create(struct ib_transport *ib, struct local *local, roce_bounce_handler *bounced,
-                       struct roce **roce)
+int __wrap_roce_create(struct ib_transport *ib, roce_bounce_handler *bounced, struct roce **roce)
 {
-    (void)ib, (void)local, (void)bounced;
+    (void)ib, (void)bounced;
     *roce = NULL;
     return 0;
 }

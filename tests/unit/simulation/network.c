@@ -144,7 +144,7 @@ static void station_start(struct station *station, uint32_t number)
     station->link.ops = &link_ops;
     list_init(&station->link.waiting);
     if (!network.weather.plain[number - 1])
-        congestion_init(&station->congestion, &station->link, &station->hca);
+        congestion_init(&station->congestion, &station->link, &station->ib);
     station->context.on_event = on_event;
     context_open(&station->context, &station->hca.devices[0]);
     assert_int_equal(pd_create(&station->context, &station->pd), 0);
