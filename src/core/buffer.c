@@ -11,7 +11,7 @@ static inline enum flaw append(struct buffer *buffer, const struct key_use *use)
     const struct key *key = key_check(hca, use);
     if (unlikely(!key))
         return key_diagnose(hca, use);
-    const struct mr *mr = key->mr;
+    struct mr *mr = key->mr;
     uint64_t offset = key->mr_offset + (use->address - key->iova);
     buffer->segments[buffer->count++] = (struct segment){
         .bytes = mr->backing == MR_DIRECT ? (uint8_t *)(mr->only_extent.address + offset) : NULL,
@@ -111,7 +111,7 @@ static struct extent locate(const struct mr *mr, uint64_t offset)
     return (struct extent){extent->address + offset, extent->length - offset};
 }
 
-static OUT_OF_LINE bool copy_guarded(const struct mr *mr, uint64_t offset, uint8_t *bytes,
+static OUT_OF_LINE bool copy_guarded(struct mr *mr, uint64_t offset, uint8_t *bytes,
                                      uint32_t length, bool into_region)
 {
     if (mr->backing == MR_NULL) {
@@ -122,14 +122,12 @@ static OUT_OF_LINE bool copy_guarded(const struct mr *mr, uint64_t offset, uint8
     while (length > 0) {
         struct extent extent = locate(mr, offset);
         uint32_t part = (uint32_t)min_u64(length, extent.length);
-        if (mr->object.strict)
-            strict_reach(mr, (struct extent){extent.address, part}, into_region);
-        if (into_region ? memory_write(mr->owner, extent.address, bytes, part)
-                        : memory_read(mr->owner, bytes, extent.address, part)) {
-            if (mr->object.strict)
-                strict_report_unmapped(mr);
+        if (into_region && mr->object.strict)
+            strict_note_write(mr, (struct extent){extent.address, part});
+        if (mr->pin ? !mr_note_reach(mr, pin_copy(mr->pin, offset, bytes, part, into_region),
+                                     extent.address)
+                    : memory_copy(mr->owner, extent.address, bytes, part, into_region) != 0)
             return false;
-        }
         offset += part;
         bytes += part;
         length -= part;
@@ -195,20 +193,23 @@ bool buffer_write(const struct buffer *buffer, const void *source)
     return buffer_write_in_order(buffer, source);
 }
 
-uint64_t *buffer_word(const struct buffer *buffer)
+bool buffer_update(const struct buffer *buffer, word_update *update, void *argument)
 {
     const struct segment *segment = &buffer->segments[0];
-    struct extent word = locate(segment->mr, segment->offset);
-    if (segment->mr->owner || word.length < 8 || word.address % 8 != 0) {
+    struct mr *mr = segment->mr;
+    struct extent word = locate(mr, segment->offset);
+    if (mr->owner || word.length < 8 || word.address % 8 != 0) {
         cause_set("the 8 bytes under key %#x are not an aligned word of this process",
                   segment->key);
-        return NULL;
+        return false;
     }
-    if (segment->mr->object.strict)
-        strict_reach(segment->mr, (struct extent){word.address, 8}, true);
-    if (segment->bytes || memory_populate(word.address, 8, true) == 0)
-        return (uint64_t *)word.address;
-    if (segment->mr->object.strict)
-        strict_report_unmapped(segment->mr);
-    return NULL;
+    if (mr->object.strict)
+        strict_note_write(mr, (struct extent){word.address, 8});
+    if (mr->backing == MR_PINNED)
+        return mr_note_reach(mr, pin_update(mr->pin, segment->offset, update, argument),
+                             word.address);
+    if (!segment->bytes && memory_populate(word.address, 8, true) != 0)
+        return false;
+    update((uint64_t *)word.address, argument);
+    return true;
 }

@@ -13,7 +13,7 @@ struct segment {
     uint8_t *bytes; /* NULL if they cannot be reached directly; then `mr` and `offset` say where. */
     uint32_t length;
     uint32_t key;
-    const struct mr *mr; /* NULL for the library's own memory, such as inline data. */
+    struct mr *mr; /* NULL for the library's own memory, such as inline data. */
     uint64_t offset;
 };
 
@@ -65,8 +65,9 @@ static inline uint32_t buffer_tail(uint32_t length)
     return length >= 8 ? 8 : length >= 4 ? 4 : 1;
 }
 
-/* An aligned 8-byte word of this process that is safe to use atomically, or NULL with a cause. */
-uint64_t *buffer_word(const struct buffer *buffer);
+/* Runs an atomic operation on a buffer of 8 bytes. Fails, with a cause, unless they are an aligned
+ * word of this process. */
+bool buffer_update(const struct buffer *buffer, word_update *update, void *argument);
 
 static inline enum placement payload_place(const struct payload *payload,
                                            const struct buffer *destination)

@@ -6,7 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/mw.h"
 #include "core/strict/strict.h"
+#include "diagnostics/explain.h"
 #include "os/memory.h"
 
 #define ACCESS_KNOWN                                                                               \
@@ -17,6 +19,7 @@
 /* A region's memory, checked and ready to be put in place. */
 struct translation {
     struct extent *extents; /* NULL for a single one. */
+    struct pin *pin;
     uint64_t iova, length, locked_bytes;
 };
 
@@ -94,18 +97,16 @@ static int populate(struct hca *hca, const struct extent *extents, uint32_t coun
     return error;
 }
 
-/* `released` is the locked memory that this registration replaces. */
-static int translate(struct hca *hca, const struct mr_attr *attr, uint64_t released,
-                     struct translation *translation)
+static void discard(const struct translation *translation)
 {
-    int error = check_access(attr->access);
-    if (!error)
-        error = measure(attr, translation);
-    if (!error && !attr->owner && !(attr->access & IBV_ACCESS_ON_DEMAND))
-        error =
-            populate(hca, attr->extents, attr->extent_count, needs_writable_pages(attr->access));
-    if (error)
-        return error;
+    free(translation->extents);
+    pin_destroy(translation->pin);
+}
+
+/* `released` is the locked memory that this registration replaces. */
+static int reserve(const struct hca *hca, const struct mr_attr *attr, uint64_t released,
+                   struct translation *translation)
+{
     uint64_t locked = hca->locked_bytes - released, budget = hca->settings.limits.locked_memory;
     if (translation->locked_bytes > budget - locked)
         return refuse(ENOMEM,
@@ -121,11 +122,84 @@ static int translate(struct hca *hca, const struct mr_attr *attr, uint64_t relea
     return 0;
 }
 
+static int translate(struct hca *hca, const struct mr_attr *attr, uint64_t released,
+                     struct translation *translation)
+{
+    int error = check_access(attr->access);
+    if (!error)
+        error = measure(attr, translation);
+    if (error)
+        return error;
+    bool writable = needs_writable_pages(attr->access);
+    if (!attr->owner && !(attr->access & IBV_ACCESS_ON_DEMAND)) {
+        /* As in Linux, pages that were pinned for reading are pinned anew for writing. */
+        bool reuses = attr->pages && (attr->pages->writable || !writable);
+        if (!reuses && (error = populate(hca, attr->extents, attr->extent_count, writable)))
+            return error;
+        translation->pin = reuses ? pin_duplicate(attr->pages)
+                                  : pin_create(hca, attr->extents, attr->extent_count, writable);
+        if (!translation->pin)
+            return -ENOMEM;
+    }
+    error = reserve(hca, attr, released, translation);
+    if (error)
+        discard(translation);
+    return error;
+}
+
 static void drop_translation(struct mr *mr)
 {
     object_hca(&mr->object)->locked_bytes -= mr->locked_bytes;
     if (mr->extents != &mr->only_extent)
         free(mr->extents);
+    pin_destroy(mr->pin);
+}
+
+/* --strict looks at every use of memory, so nothing is direct there. */
+static void choose_backing(struct mr *mr)
+{
+    bool direct = mr->pin && mr->pin->plain && !object_hca(&mr->object)->settings.strict;
+    mr->backing = direct ? MR_DIRECT : mr->pin ? MR_PINNED : MR_GUARDED;
+}
+
+static void revoke_windows(struct mr *mr)
+{
+    list_for_each (struct context, context, &mr->object.context->device->contexts, link)
+        list_for_each (struct mw, mw, &context->objects[OBJECT_MW], object.link)
+            if (mw->key.mr == mr)
+                key_revoke(context->hca, &mw->key);
+}
+
+/* The keys stay good, but whatever peers have been told of the address is taken back. */
+static void follow_pin(void *owner)
+{
+    struct mr *mr = owner;
+    bool was_direct = mr->backing == MR_DIRECT;
+    choose_backing(mr);
+    if (!was_direct)
+        return;
+    key_revoke(object_hca(&mr->object), &mr->key);
+    if (mr->object.users > 0)
+        revoke_windows(mr);
+}
+
+bool mr_note_reach(struct mr *mr, enum reach reach, uint64_t address)
+{
+    if (reach == REACH_PLAIN)
+        return true;
+    if (mr->object.strict) {
+        strict_report_reach(mr, reach, address);
+    } else if (reach != REACH_FAILED && !atomic_exchange(&mr->pin->explained, true)) {
+        cause_set(
+            reach == REACH_MOVED
+                ? "the memory at %#" PRIx64 " was unmapped, moved or freed while registered; "
+                  "as on an adapter, traffic goes on to the old pages. Is the registration stale?"
+                : "the memory at %#" PRIx64 " was protected while registered; as on an "
+                  "adapter, traffic goes on regardless",
+            address);
+        explain("the region with lkey %#x was used", mr->key.lkey);
+    }
+    return reach != REACH_FAILED;
 }
 
 static void install(struct mr *mr, const struct mr_attr *attr,
@@ -140,15 +214,16 @@ static void install(struct mr *mr, const struct mr_attr *attr,
     mr->owner = attr->owner;
     mr->locked_bytes = translation->locked_bytes;
     hca->locked_bytes += mr->locked_bytes;
-    bool direct = attr->extent_count == 1 && !attr->owner &&
-                  !(attr->access & IBV_ACCESS_ON_DEMAND) && !hca->settings.strict;
-    mr->backing = direct ? MR_DIRECT : MR_GUARDED;
+    mr->pin = translation->pin;
+    if (mr->pin) {
+        mr->pin->changed = follow_pin;
+        mr->pin->owner = mr;
+    }
+    choose_backing(mr);
     mr->key.access = attr->access;
     mr->key.iova = translation->iova;
     mr->key.length = translation->length;
     mr->key.mr = mr;
-    if (mr->object.strict)
-        strict_register(mr);
 }
 
 /* A region with keys and no memory yet. */
@@ -179,7 +254,7 @@ int mr_register(struct pd *pd, const struct mr_attr *attr, struct mr **mr)
         return error;
     error = create(pd, mr);
     if (error) {
-        free(translation.extents);
+        discard(&translation);
         return error;
     }
     install(*mr, attr, &translation);
@@ -206,7 +281,7 @@ int mr_reregister(struct mr *mr, int flags, struct pd *pd, const struct mr_attr 
     int error = check_reregistration(mr, flags, pd);
     if (error)
         return error;
-    struct mr_attr merged = {mr->extents, mr->extent_count, mr->owner, mr->key.iova, 0};
+    struct mr_attr merged = {mr->extents, mr->extent_count, mr->owner, mr->pin, mr->key.iova, 0};
     if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
         merged = *attr;
     merged.access = flags & IBV_REREG_MR_CHANGE_ACCESS ? attr->access : mr->key.access;

@@ -2,14 +2,13 @@
 #pragma once
 
 #include "core/key.h"
-
-struct extent {
-    uint64_t address, length;
-};
+#include "core/pin.h"
 
 enum mr_backing {
     MR_DIRECT,  /* One extent of this process, reached with loads and stores. */
-    MR_GUARDED, /* Any extents, reached through the kernel so that a missing page is an error. */
+    MR_PINNED,  /* Any other memory that this process has pinned, reached through `pin`. */
+    MR_GUARDED, /* On demand, or another process's. The kernel copies, so a missing page is an
+                   error. */
     MR_NULL,    /* Reads as zeros, and discards what is written. */
 };
 
@@ -19,8 +18,9 @@ struct mr {
     enum mr_backing backing;
     pid_t owner; /* Whose addresses the extents are: 0 for this process. */
     uint32_t extent_count;
-    struct extent *extents;
+    struct extent *extents; /* Where it was registered. */
     struct extent only_extent;
+    struct pin *pin; /* NULL unless it is MR_DIRECT or MR_PINNED. */
     uint64_t locked_bytes;
     struct dm *dm;
 };
@@ -31,8 +31,9 @@ struct mr_attr {
     const struct extent *extents;
     uint32_t extent_count;
     pid_t owner;
-    uint64_t iova;   /* Ignored with IBV_ACCESS_ZERO_BASED. */
-    uint32_t access; /* enum ibv_access_flags */
+    const struct pin *pages; /* Optional: the region is to have these, wherever they are by now. */
+    uint64_t iova;           /* Ignored with IBV_ACCESS_ZERO_BASED. */
+    uint32_t access;         /* enum ibv_access_flags */
 };
 
 /* What Linux asks of the range in an ibv_reg_mr or an ibv_rereg_mr, whatever the device. Lists of
@@ -51,6 +52,9 @@ struct mr *mr_find(const struct hca *hca, uint32_t lkey);
 
 /* The process whose memory the region is has gone. Nothing can be reached through it any more. */
 void mr_lose_owner(struct mr *mr);
+
+/* Takes note of how a pinned region's bytes were reached, and returns whether they were. */
+COLD bool mr_note_reach(struct mr *mr, enum reach reach, uint64_t address);
 
 int mr_register_null(struct pd *pd, struct mr **mr);
 int mr_deregister(struct mr *mr);

@@ -256,7 +256,27 @@ const struct key *responder_rights(const struct qp *qp, uint32_t rkey, uint32_t 
     return *access ? key_check(qp->hca, &use) : NULL;
 }
 
-static enum verdict reach_word(struct qp *qp, const struct fragment *fragment, uint64_t **word)
+struct atomic {
+    const struct fragment *fragment;
+    uint64_t *original;
+};
+
+static void run_atomic(uint64_t *word, void *argument)
+{
+    const struct atomic *atomic = argument;
+    const struct fragment *fragment = atomic->fragment;
+    if (fragment->operation == OPERATION_FETCH_ADD) {
+        *atomic->original = __atomic_fetch_add(word, fragment->operand, __ATOMIC_SEQ_CST);
+    } else if (fragment->operation == OPERATION_COMPARE_SWAP) {
+        *atomic->original = __sync_val_compare_and_swap(word, fragment->compare, fragment->operand);
+    } else {
+        uint64_t value;
+        memcpy(&value, fragment->payload.data, sizeof(value));
+        __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    }
+}
+
+static enum verdict take_atomic(struct qp *qp, const struct fragment *fragment, uint64_t *original)
 {
     bool writes = fragment->operation == OPERATION_ATOMIC_WRITE;
     struct key_use use = {.key = fragment->rkey,
@@ -275,27 +295,9 @@ static enum verdict reach_word(struct qp *qp, const struct fragment *fragment, u
     }
     struct buffer buffer;
     verdict = reach(qp, qp->inbound.srq, use, &buffer);
-    if (verdict)
+    if (verdict || buffer_update(&buffer, run_atomic, &(struct atomic){fragment, original}))
         return verdict;
-    *word = buffer_word(&buffer);
-    return *word ? VERDICT_DONE : reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS);
-}
-
-static enum verdict take_atomic(struct qp *qp, const struct fragment *fragment, uint64_t *original)
-{
-    uint64_t *word = NULL, value;
-    enum verdict verdict = reach_word(qp, fragment, &word);
-    if (verdict || !word)
-        return verdict;
-    if (fragment->operation == OPERATION_FETCH_ADD) {
-        *original = __atomic_fetch_add(word, fragment->operand, __ATOMIC_SEQ_CST);
-    } else if (fragment->operation == OPERATION_COMPARE_SWAP) {
-        *original = __sync_val_compare_and_swap(word, fragment->compare, fragment->operand);
-    } else {
-        memcpy(&value, fragment->payload.data, sizeof(value));
-        __atomic_store_n(word, value, __ATOMIC_RELEASE);
-    }
-    return VERDICT_DONE;
+    return reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS);
 }
 
 static enum verdict check_order(struct qp *qp, const struct fragment *fragment)

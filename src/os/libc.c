@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 
 void *_Atomic libc_table[LIBC_FUNCTION_COUNT];
 
@@ -27,4 +28,11 @@ void libc_resolve_all(void)
 {
     for (int function = 0; function < LIBC_FUNCTION_COUNT; function++)
         libc_get((enum libc_function)function);
+}
+
+bool libc_owns(const void *function)
+{
+    Dl_info found, libc;
+    return dladdr(function, &found) && dladdr((void *)gnu_get_libc_version, &libc) &&
+           found.dli_fbase == libc.dli_fbase;
 }

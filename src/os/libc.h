@@ -14,7 +14,9 @@
     X(lstat) X(open) X(openat) X(opendir) X(read) X(readdir) X(readlink) X(readlinkat)             \
     X(realpath) X(rewinddir) X(scandir) X(socket) X(stat) X(statx) X(write)                        \
     X(__open_2) X(__openat_2) X(__read_chk) X(__readlink_chk) X(__readlinkat_chk)                  \
-    X(__realpath_chk) X(pthread_cancel)
+    X(__realpath_chk) X(pthread_cancel)                                                            \
+    X(brk) X(madvise) X(malloc_trim) X(mmap) X(mprotect) X(mremap) X(munmap) X(pkey_mprotect)      \
+    X(sbrk) X(shmat) X(shmdt)
 /* clang-format on */
 
 enum libc_function {
@@ -31,6 +33,9 @@ COLD void *libc_resolve(enum libc_function function);
 
 /* Looks all of them up, so that none has to be in a signal handler or after vfork. */
 void libc_resolve_all(void);
+
+/* Whether a function is glibc's own. */
+bool libc_owns(const void *function);
 
 static inline void *libc_get(enum libc_function function)
 {

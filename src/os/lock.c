@@ -13,6 +13,7 @@
 /* Ending a bias costs about as much as this many turns with the word save. */
 #define STREAK_FOR_BIAS 512
 #define SPINS           256
+#define BIAS_NAP        (10 * MICROSECOND)
 #define SLEEPERS        (UINT32_C(1) << 31)
 
 /* ThreadSanitizer, in the program if not in this build, sees only what it is told. */
@@ -89,19 +90,33 @@ static bool try_word(struct lock *lock, uint32_t value)
            atomic_compare_exchange_strong(&lock->word, &word, value);
 }
 
-/* A thread that has slept cannot know whether others still do, so it leaves the bit set. */
-static void wait_for_word(struct lock *lock)
+/* Returns whether a millisecond has passed in which the word was not released. */
+static bool sleep_on(struct lock *lock, uint32_t word, bool briefly)
 {
-    for (uint32_t value = (uint32_t)system_thread_id();; value |= SLEEPERS) {
+    int saved_errno = errno;
+    const struct timespec *limit = briefly ? &(struct timespec){.tv_nsec = MILLISECOND} : NULL;
+    bool timed_out =
+        syscall(SYS_futex, &lock->word, FUTEX_WAIT_PRIVATE, word, limit) != 0 && errno == ETIMEDOUT;
+    errno = saved_errno;
+    return timed_out;
+}
+
+/* Gives up once one holder has kept the word for `timeout`, which may be NEVER. A thread that has
+ * slept cannot know whether others still do, so it leaves the bit set. */
+static bool wait_for_word(struct lock *lock, uint64_t timeout)
+{
+    uint64_t waited = 0;
+    for (uint32_t value = (uint32_t)system_thread_id(); waited < timeout; value |= SLEEPERS) {
         for (unsigned spins = 0; spins < SPINS; spins++) {
             if (try_word(lock, value))
-                return;
+                return true;
             cpu_relax();
         }
         uint32_t word = atomic_load(&lock->word);
         if (word && atomic_compare_exchange_strong(&lock->word, &word, word | SLEEPERS))
-            call(SYS_futex, (uintptr_t)&lock->word, FUTEX_WAIT_PRIVATE, word | SLEEPERS);
+            waited = sleep_on(lock, word | SLEEPERS, timeout != NEVER) ? waited + MILLISECOND : 0;
     }
+    return false;
 }
 
 static void free_word(struct lock *lock)
@@ -129,6 +144,19 @@ static bool end_bias(struct lock *lock)
     return !lock->leaving;
 }
 
+static bool wait_for_bias(struct lock *lock, uint64_t timeout)
+{
+    for (uint64_t spins = 0; !end_bias(lock); spins++) {
+        if (spins * BIAS_NAP >= timeout)
+            return false;
+        if (spins < SPINS)
+            cpu_relax();
+        else
+            sleep_for(BIAS_NAP);
+    }
+    return true;
+}
+
 static void enter(struct lock *lock)
 {
     uint32_t self = (uint32_t)system_thread_id();
@@ -152,13 +180,8 @@ OUT_OF_LINE void lock_acquire_word(struct lock *lock)
         lock->nesting++;
         return;
     }
-    wait_for_word(lock);
-    for (unsigned spins = 0; !end_bias(lock); spins++) {
-        if (spins < SPINS)
-            cpu_relax();
-        else
-            sleep_for(10 * MICROSECOND);
-    }
+    wait_for_word(lock, NEVER);
+    wait_for_bias(lock, NEVER);
     enter(lock);
 }
 
@@ -182,19 +205,15 @@ bool lock_acquire_within(struct lock *lock, uint64_t timeout)
 {
     if (lock_enter_by_bias(lock))
         return true;
-    for (uint64_t waited = 0; !lock_is_held(lock); waited += MILLISECOND) {
-        if (try_word(lock, (uint32_t)system_thread_id())) {
-            if (end_bias(lock)) {
-                enter(lock);
-                return true;
-            }
-            free_word(lock);
-        }
-        if (waited >= timeout)
-            break;
-        sleep_for(MILLISECOND);
+    if (lock_is_held(lock) ||
+        !(try_word(lock, (uint32_t)system_thread_id()) || wait_for_word(lock, timeout)))
+        return false;
+    if (!wait_for_bias(lock, timeout)) {
+        free_word(lock);
+        return false;
     }
-    return false;
+    enter(lock);
+    return true;
 }
 
 uint32_t lock_abandon(struct lock *lock)

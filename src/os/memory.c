@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -13,6 +11,7 @@
 
 #include "base/cause.h"
 #include "os/fd.h"
+#include "os/maps.h"
 #include "os/output.h"
 
 #define SIZE_SEALS (F_SEAL_SHRINK | F_SEAL_GROW)
@@ -50,31 +49,24 @@ void *memory_map_shared(int fd, size_t size)
 /* Returns -ENOENT if the list of mappings cannot be read. */
 static int check_mappings(uint64_t address, uint64_t end, bool writable)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps)
+    struct maps maps;
+    if (!maps_open(&maps))
         return -ENOENT;
-    char *line = NULL;
-    size_t size = 0;
     int error = 0;
-    while (!error && address < end && getline(&line, &size, maps) > 0) {
-        char *rest;
-        uint64_t first = strtoull(line, &rest, 16), last = strtoull(rest + 1, &rest, 16);
-        if (first > address)
-            break;
-        if (last <= address)
+    while (!error && address < end && maps_next(&maps) && maps.start <= address) {
+        if (maps.end <= address)
             continue;
-        if (rest[1] != 'r')
+        if (!maps.readable)
             error = refuse(EFAULT, "the page at %#" PRIx64 " is not readable", address);
-        else if (writable && rest[2] != 'w')
+        else if (writable && !maps.writable)
             error = refuse(EFAULT,
                            "the page at %#" PRIx64 " is read-only, and write access was asked for",
                            address);
-        address = last;
+        address = maps.end;
     }
     if (!error && address < end)
         error = refuse(EFAULT, "the page at %#" PRIx64 " is not mapped", address);
-    free(line);
-    fclose(maps);
+    maps_close(&maps);
     return error;
 }
 
@@ -103,7 +95,7 @@ OUT_OF_LINE int memory_populate(uint64_t address, uint64_t length, bool writable
 bool memory_is_mapped(uint64_t address, uint64_t length)
 {
     uint64_t offset = address % (uint64_t)getpagesize();
-    return msync((void *)(address - offset), length + offset, MS_ASYNC) == 0;
+    return syscall(SYS_msync, address - offset, length + offset, MS_ASYNC) == 0;
 }
 
 /* For sandboxes that deny process_vm_readv. System calls are made directly, because a sanitizer's
@@ -136,7 +128,8 @@ static int copy(long call, pid_t owner, void *ours, uint64_t address, size_t len
         if (owner == OWNER_GONE)
             return refuse(EFAULT, "the process that owned the memory has ended");
         if (owner)
-            return refuse(EFAULT, "the memory of pid %d cannot be reached: %m", owner);
+            return refuse(EFAULT, "the memory of pid %d cannot be reached: %m%s", owner,
+                          errno == EPERM ? "; under Yama it needs SOFTHCA_ALLOW_PTRACE=1" : "");
         if (call == SYS_process_vm_readv ? copy_through_pipe(ours, there.iov_base, length)
                                          : copy_through_pipe(there.iov_base, ours, length))
             return 0;

@@ -25,5 +25,12 @@ bool memory_is_mapped(uint64_t address, uint64_t length);
 int memory_read(pid_t owner, void *destination, uint64_t address, size_t length);
 int memory_write(pid_t owner, uint64_t address, const void *source, size_t length);
 
-/* Lets other processes of this user copy from and to this one where Yama would forbid it. */
+static inline int memory_copy(pid_t owner, uint64_t address, void *ours, size_t length, bool writes)
+{
+    return writes ? memory_write(owner, address, ours, length)
+                  : memory_read(owner, ours, address, length);
+}
+
+/* Lets other processes of this user copy from and to this one where Yama would forbid it. That
+ * lets them trace it too. */
 void memory_allow_peers(void);

@@ -10,32 +10,6 @@
 #define SHORTEST_REORDERED 128
 #define WRITES_PER_YIELD   16
 
-/* An on-demand region follows the address space, and device memory is the library's. */
-static bool is_pinned(const struct mr *mr)
-{
-    return !mr->owner && !mr->dm && !(mr->key.access & IBV_ACCESS_ON_DEMAND);
-}
-
-static void drop_witnesses(struct mr *mr)
-{
-    struct witness **witnesses = mr->object.strict->witnesses;
-    for (int i = 0; i < 2; i++) {
-        witness_drop(object_hca(&mr->object)->strict, witnesses[i]);
-        witnesses[i] = NULL;
-    }
-}
-
-void strict_register(struct mr *mr)
-{
-    struct strict *strict = object_hca(&mr->object)->strict;
-    struct witness **witnesses = mr->object.strict->witnesses;
-    drop_witnesses(mr);
-    if (!is_pinned(mr) || mr->extent_count != 1 || mr->key.length == 0)
-        return;
-    witnesses[0] = witness_take(strict, mr->extents[0].address);
-    witnesses[1] = witness_take(strict, mr->extents[0].address + mr->key.length - 1);
-}
-
 void strict_deregister(struct mr *mr)
 {
     struct strict *strict = object_hca(&mr->object)->strict;
@@ -44,7 +18,6 @@ void strict_deregister(struct mr *mr)
     uint32_t slot = strict->deregistrations++ % REMEMBERED_REGIONS;
     strict->deregistered[slot].lkey = mr->key.lkey;
     strict->deregistered[slot].site = site_here();
-    drop_witnesses(mr);
 }
 
 void strict_check_lkey(const struct hca *hca, uint32_t lkey)
@@ -61,41 +34,24 @@ void strict_check_lkey(const struct hca *hca, uint32_t lkey)
     }
 }
 
-/* A program may unmap one end of a region, and go on using the rest. */
-static bool has_lost_pages(const struct mr *mr, struct extent extent)
+void strict_note_write(const struct mr *mr, struct extent extent)
 {
     struct strict *strict = object_hca(&mr->object)->strict;
-    struct witness **ends = mr->object.strict->witnesses;
-    if (witness_is_lost(strict, ends[0]))
-        return witness_lies_in(ends[0], extent) || witness_is_lost(strict, ends[1]);
-    return ends[1] != ends[0] && witness_lies_in(ends[1], extent) &&
-           witness_is_lost(strict, ends[1]);
-}
-
-static void report_lost(const struct mr *mr, enum report_kind kind, const char *fate)
-{
-    cause_set("the %" PRIu64 " bytes at %#" PRIx64 " (lkey %#x) were %s while registered, and then "
-              "used; an adapter would reach the old pages. Deregister memory before freeing it",
-              mr->key.length, mr->extents[0].address, mr->key.lkey, fate);
-    report(kind, "registered", &mr->object.strict->origin);
-}
-
-void strict_reach(const struct mr *mr, struct extent extent, bool writes)
-{
-    struct strict *strict = object_hca(&mr->object)->strict;
-    if (writes && !mr->owner)
+    if (!mr->owner)
         strict->written[strict->writes++ % REMEMBERED_WRITES] = extent;
-    if (has_lost_pages(mr, extent) && memory_is_mapped(extent.address, extent.length))
-        report_lost(mr, FINDING_MEMORY_REPLACED, "unmapped and replaced by others");
 }
 
-void strict_report_unmapped(const struct mr *mr)
+void strict_report_reach(const struct mr *mr, enum reach reach, uint64_t address)
 {
-    if (!is_pinned(mr))
-        return;
     char cause[CAUSE_SIZE];
     snprintf(cause, sizeof(cause), "%s", cause_text());
-    report_lost(mr, FINDING_MEMORY_UNMAPPED, "unmapped or protected");
+    bool replaced = reach == REACH_MOVED && memory_is_mapped(address, 1);
+    cause_set("the %" PRIu64 " bytes at %#" PRIx64 " (lkey %#x) were %s while registered, and then "
+              "used; an adapter reaches the old pages. Deregister memory before freeing it",
+              mr->key.length, mr->extents[0].address, mr->key.lkey,
+              replaced ? "unmapped and replaced by others" : "unmapped or protected");
+    report(replaced ? FINDING_MEMORY_REPLACED : FINDING_MEMORY_UNMAPPED, "registered",
+           &mr->object.strict->origin);
     cause_set("%s", cause);
 }
 

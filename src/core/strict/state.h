@@ -17,9 +17,6 @@ struct shadow {
     uint64_t news;   /* news_for() its QP then. */
 };
 
-/* A page that shows whether a region's memory is still the same (witness.c). */
-struct witness;
-
 struct strict_object {
     struct object *object;
     struct site origin;
@@ -42,7 +39,6 @@ struct strict_object {
             uint32_t awaited;  /* The completions that it was armed for. */
             uint32_t unpolled; /* The entries in it when the watch began. */
         } cq;
-        struct witness *witnesses[2]; /* Of a region's first and last page. */
     };
 };
 
@@ -58,8 +54,6 @@ struct strict {
         uint32_t lkey;
         struct site site;
     } deregistered[REMEMBERED_REGIONS];
-    void *witnesses; /* A tree of search.h. */
-    uint32_t witness_count;
 };
 
 /* A number below `bound` that depends only on the seed, the object and the occasion. */
@@ -76,13 +70,6 @@ void completions_release(struct cq *cq);
 
 /* Whether the device may have written there since strict.writes was `since`. */
 bool memory_written_since(const struct strict *strict, uint64_t since, struct extent extent);
-
-/* NULL if the page cannot be watched. */
-struct witness *witness_take(struct strict *strict, uint64_t address);
-void witness_drop(struct strict *strict, struct witness *witness);
-/* Whether the page has been unmapped since. These two accept NULL. */
-bool witness_is_lost(struct strict *strict, struct witness *witness);
-bool witness_lies_in(const struct witness *witness, struct extent extent);
 
 static inline bool extents_overlap(struct extent a, struct extent b)
 {

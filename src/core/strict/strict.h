@@ -51,13 +51,11 @@ COLD void strict_reap(struct qp *qp, uint32_t send_mark);
 /* For the current cause. */
 COLD void strict_report_overrun(const struct cq *cq);
 
-/* A region has been given its memory. */
-COLD void strict_register(struct mr *mr);
 COLD void strict_deregister(struct mr *mr);
-/* The device is about to reach the program's memory. */
-COLD void strict_reach(const struct mr *mr, struct extent extent, bool writes);
-/* It could not, for the current cause. */
-COLD void strict_report_unmapped(const struct mr *mr);
+/* The device is about to write to the program's memory. */
+COLD void strict_note_write(const struct mr *mr, struct extent extent);
+/* What was registered at `address` has been used, and is not simply there. Keeps the cause. */
+COLD void strict_report_reach(const struct mr *mr, enum reach reach, uint64_t address);
 /* An lkey that is not valid has been used. */
 COLD void strict_check_lkey(const struct hca *hca, uint32_t lkey);
 

@@ -1,6 +1,8 @@
-# It has its own hidden copy of the adapter, so it needs no `softhca run`.
+# It has its own hidden copy of the adapter, and the wrappers that keep registered pages, so it needs
+# no `softhca run`.
 ibaccess_library = shared_library(
     'softhca-iba', run_command(sources, '*.c', '.', check: true).stdout().split(),
+    files('../../preload/heap.c', '../../preload/mappings.c'),
     soversion: '1',
     c_args: lto_compile,
     include_directories: includes,
@@ -8,8 +10,10 @@ ibaccess_library = shared_library(
     gnu_symbol_visibility: 'hidden',
     link_with: archive,
     link_args: lto_link + ['-Wl,-z,nodelete',
+                           '-Wl,--version-script=' + meson.current_source_dir() /
+                           '../../preload/mappings.map',
                            '-Wl,--version-script=' + meson.current_source_dir() / 'ibaccess.map'],
-    link_depends: 'ibaccess.map',
+    link_depends: ['ibaccess.map', '../../preload/mappings.map'],
     install: true, install_dir: 'lib')
 
 ibaccess = declare_dependency(link_with: ibaccess_library,

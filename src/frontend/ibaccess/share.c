@@ -133,7 +133,6 @@ static int lend(int socket, IB_HANDLE value)
     const struct share *owner = handle_of(mr)->share;
     fds[FD_OWNER] = owner ? owner->watch.fd : -1;
     struct answer answer = {0, mr->extent_count, mr->key.access & IBV_ACCESS_ON_DEMAND};
-    memory_allow_peers();
     int result = rendezvous_send(socket, &answer, sizeof(answer), fds, owner ? FD_COUNT : FD_OWNER);
     fd_close(fds[FD_EXTENTS]);
     return result;
@@ -222,6 +221,7 @@ static int borrow_own(IB_HANDLE value, struct mr_attr *attr, struct share **shar
     if (!extents)
         return -ENOMEM;
     memcpy(extents, mr->extents, mr->extent_count * sizeof(*extents));
+    attr->pages = mr->pin;
     attr->access = mr->key.access & IBV_ACCESS_ON_DEMAND;
     if (!handle_of(mr)->share)
         return 0;

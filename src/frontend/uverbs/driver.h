@@ -3,6 +3,7 @@
  * reads each field once and trusts none. Everything here runs under the adapter's lock. */
 #pragma once
 
+#include "frontend/uverbs/area.h"
 #include "frontend/uverbs/file.h"
 #include "frontend/uverbs/work.h"
 
@@ -13,13 +14,16 @@ struct driver_data {
     size_t request_length, response_length;
 };
 
+/* No entry of any ring is longer. */
+#define RING_MAX_STRIDE 1024
+
 struct work_ring {
-    uint8_t *entries;
+    struct ring_area entries;
     uint32_t count; /* A power of two, or 0 if there is no such ring. */
     uint32_t stride;
-    _Atomic uint32_t *record; /* Where the program and the adapter say how far each has come. */
-    uint32_t position;        /* How many entries the adapter has taken or written. */
-    uint32_t link;            /* If entries are chained: the next to take. */
+    struct ring_area record; /* Where the program and the adapter say how far each has come. */
+    uint32_t position;       /* How many entries the adapter has taken or written. */
+    uint32_t link;           /* If entries are chained: the next to take. */
 };
 
 struct uverbs_cq {
@@ -96,13 +100,20 @@ extern const struct driver mlx4_driver, pvrdma_driver;
 /* Copies the driver's request, which must have at least `size` bytes. */
 int driver_request(const struct driver_data *data, void *request, size_t size);
 
-/* Makes a ring of the program's memory, once that proves to be mapped and aligned. */
-int ring_map(struct work_ring *ring, uint64_t entries, uint32_t count, uint32_t stride,
-             uint64_t record, size_t record_size);
+/* Makes a ring of the program's memory, once that proves to be mapped and aligned. It stays pinned
+ * until the owner's handle goes. */
+int ring_map(struct uverbs_object *owner, struct work_ring *ring, uint64_t entries, uint32_t count,
+             uint32_t stride, uint64_t record, size_t record_size);
 
-static inline uint8_t *ring_entry(const struct work_ring *ring, uint32_t position)
+static inline size_t ring_offset(const struct work_ring *ring, uint32_t position)
 {
-    return ring->entries + (size_t)(position & (ring->count - 1)) * ring->stride;
+    return (size_t)(position & (ring->count - 1)) * ring->stride;
+}
+
+static inline const uint8_t *ring_entry(const struct work_ring *ring, uint32_t position,
+                                        uint8_t scratch[RING_MAX_STRIDE])
+{
+    return area_view(&ring->entries, ring_offset(ring, position), ring->stride, scratch);
 }
 
 static inline struct qp *core_qp(const struct uverbs_qp *qp)

@@ -41,6 +41,7 @@ struct uverbs_object {
     uint32_t handle;
     uint32_t events_read;
     uint64_t user_handle; /* What the program calls it in events. */
+    struct pin *pins[4];  /* Of its rings and their records: a QP has two of each. */
 };
 
 /* Allocates `size` zeroed bytes with a handle. NULL, with a cause, stands for ENOMEM. */
@@ -51,6 +52,10 @@ int handle_finish(struct uverbs_object *object, int error, void *core);
 
 /* For an object whose part in the core is gone. Withdraws its unread events. */
 void handle_destroy(struct uverbs_object *object);
+
+/* The handle takes over a pin, or ends one that it has. */
+void handle_add_pin(struct uverbs_object *object, struct pin *pin);
+void handle_drop_pin(struct uverbs_object *object, struct pin *pin);
 
 /* The file's object, or the core's. NULL, with a cause, stands for EINVAL. */
 void *handle_find(const struct uverbs_file *file, enum object_kind kind, uint32_t handle);

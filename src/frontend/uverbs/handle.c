@@ -37,7 +37,28 @@ void handle_destroy(struct uverbs_object *object)
 {
     mailbox_withdraw(&object->file->events->mailbox, object);
     table_remove(&object->file->handles, object->handle, 0);
+    for (size_t i = 0; i < ARRAY_SIZE(object->pins); i++)
+        pin_destroy(object->pins[i]);
     free(object);
+}
+
+static void replace_pin(struct uverbs_object *object, const struct pin *old, struct pin *pin)
+{
+    size_t i = 0;
+    while (object->pins[i] != old)
+        i++;
+    object->pins[i] = pin;
+}
+
+void handle_add_pin(struct uverbs_object *object, struct pin *pin)
+{
+    replace_pin(object, NULL, pin);
+}
+
+void handle_drop_pin(struct uverbs_object *object, struct pin *pin)
+{
+    replace_pin(object, pin, NULL);
+    pin_destroy(pin);
 }
 
 void *handle_find(const struct uverbs_file *file, enum object_kind kind, uint32_t handle)

@@ -5,26 +5,33 @@
 
 #include "core/responder.h"
 #include "diagnostics/explain.h"
-#include "os/memory.h"
 
 #define RING_ALIGNMENT 16
 
-int ring_map(struct work_ring *ring, uint64_t entries, uint32_t count, uint32_t stride,
-             uint64_t record, size_t record_size)
+static int open_area(struct uverbs_object *owner, struct ring_area *area, uint64_t address,
+                     uint64_t length)
+{
+    int error = length > 0 ? area_open(area, file_hca(owner->file), address, length) : 0;
+    if (!error && length > 0)
+        handle_add_pin(owner, area->pin);
+    return error;
+}
+
+int ring_map(struct uverbs_object *owner, struct work_ring *ring, uint64_t entries, uint32_t count,
+             uint32_t stride, uint64_t record, size_t record_size)
 {
     if (entries % RING_ALIGNMENT || record % sizeof(uint32_t))
         return refuse(EINVAL, "the ring at %#" PRIx64 " or its record at %#" PRIx64 " is unaligned",
                       entries, record);
-    int error = memory_populate(entries, (uint64_t)count * stride, true);
-    if (!error && record_size > 0)
-        error = memory_populate(record, record_size, true);
-    if (error)
-        return error;
-    *ring = (struct work_ring){.entries = (uint8_t *)(uintptr_t)entries,
-                               .count = count,
-                               .stride = stride,
-                               .record = (_Atomic uint32_t *)(uintptr_t)record};
-    return 0;
+    if (stride > RING_MAX_STRIDE)
+        return refuse(EINVAL, "entries of %u bytes are longer than %u", stride, RING_MAX_STRIDE);
+    struct work_ring made = {.count = count, .stride = stride};
+    int error = open_area(owner, &made.entries, entries, (uint64_t)count * stride);
+    if (!error)
+        error = open_area(owner, &made.record, record, record_size);
+    if (!error)
+        *ring = made;
+    return error;
 }
 
 /* The adapters have no address handles: each request carries its whole address. */

@@ -101,8 +101,18 @@ static COLD void retry(struct connection *connection)
 /* For a gap among the answers, which every later one shows again. */
 static void retry_once(struct connection *connection)
 {
-    if (!connection->retrying)
+    if (connection->excused)
+        completer_go_back(connection);
+    else if (!connection->retrying)
         retry(connection);
+    connection->excused = false;
+}
+
+void ib_excuse_loss(struct ib_transport *ib, uint32_t qp_number)
+{
+    const struct qp *qp = qp_find(ib->hca, qp_number);
+    if (qp && qp->transport == &ib->transport)
+        ((struct connection *)qp->transport_state)->excused = true;
 }
 
 static bool timeout_counts(struct connection *connection, uint64_t now)

@@ -35,6 +35,7 @@ struct connection {
     uint32_t retries, rnr_retries; /* Used since the last progress. */
     bool progressed;               /* Since the timer was started. */
     bool retrying;                 /* No progress since going back. */
+    bool excused;                  /* The next gap is of our own making. */
     bool paused;                   /* The timer is an RNR delay. */
     bool reading_late;             /* A READ is out whose data may be fetched after it has run. */
     bool promised;                 /* The peer will say when it has a receive. */

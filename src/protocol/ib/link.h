@@ -93,6 +93,10 @@ void ib_release_delayed(struct ib_transport *ib, uint64_t until);
 /* In a forked child: they are the parent's to send. */
 void ib_forget_delayed(struct ib_transport *ib);
 
+/* The link has taken back a request of this QP's, which is to be sent again at no cost in retries.
+ */
+void ib_excuse_loss(struct ib_transport *ib, uint32_t qp_number);
+
 /* Takes one packet, which may be anything at all. Follow a batch of them with ib_serve. */
 void ib_receive(struct ib_transport *ib, const struct packet *packet);
 

@@ -250,9 +250,13 @@ static void withdraw(struct outbound *outbound, bool by_key, uint32_t number)
             offset + sizeof(struct reference) > size)
             continue;
         struct reference *reference = (struct reference *)((uint8_t *)packet + offset);
-        if (by_key ? uses_key(reference, size - offset, number)
-                   : packet->source_qp == number && operation_is_request(packet->operation))
-            atomic_store(&reference->withdrawn, 1);
+        bool request = operation_is_request(packet->operation);
+        if (by_key ? !uses_key(reference, size - offset, number)
+                   : packet->source_qp != number || !request)
+            continue;
+        atomic_store(&reference->withdrawn, 1);
+        if (by_key && request)
+            ib_excuse_loss(outbound->local->ib, packet->source_qp);
     }
 }
 

@@ -64,7 +64,11 @@ static const char *const left_alone[] = {
     "stderr",
     "fileno",
     "secure_getenv",
-    "getpagesize",
+    "*getpagesize",
+    "__curbrk",
+    "gnu_get_libc_version",
+    "mallinfo2",
+    "dlvsym",
     "sysconf",
     "dirfd",
     "tfind",
@@ -107,7 +111,7 @@ static const char *const left_alone[] = {
     "eventfd_read",
     "eventfd_write",
     "shutdown",
-    "msync",
+    "shmctl",
     "fclose",
     "fgets",
     "getsockopt",
@@ -338,7 +342,7 @@ static long shim_syscall(long number, long a, long b, long c, long d, long e, lo
 {
     bool opens = number == SYS_socket;
     bool takes_nothing =
-        number == SYS_clock_nanosleep || number == SYS_munlock || number == SYS_msync;
+        number == SYS_clock_nanosleep || number == SYS_futex || number == SYS_msync;
     if (opens ? opening_fails("socket", EMFILE) : !takes_nothing && call_fails("syscall", ENOMEM))
         return -1;
     long result = syscall(number, a, b, c, d, e, f);

@@ -17,15 +17,22 @@ static struct mlx4_cq *mlx4_cq_of(struct uverbs_cq *cq)
     return container_of(cq, struct mlx4_cq, base);
 }
 
-static uint8_t *fields_at(const struct work_ring *ring, uint32_t position)
+/* An entry ends with the word that has its owner bit. */
+#define LAST_WORD (sizeof(struct mlx4_cqe) - sizeof(uint32_t))
+
+static size_t fields_at(const struct work_ring *ring, uint32_t position)
 {
-    return ring_entry(ring, position) + ring->stride - sizeof(struct mlx4_cqe);
+    return ring_offset(ring, position) + ring->stride - sizeof(struct mlx4_cqe);
 }
 
-static _Atomic uint8_t *owner_at(const struct work_ring *ring, uint32_t position)
+/* Pairs with the barrier that follows the provider's check of the owner bit. */
+static void hand_over(const struct work_ring *ring, uint32_t position, struct mlx4_cqe entry,
+                      uint8_t owner)
 {
-    return (_Atomic uint8_t *)(fields_at(ring, position) +
-                               offsetof(struct mlx4_cqe, owner_sr_opcode));
+    uint32_t word;
+    entry.owner_sr_opcode |= owner;
+    memcpy(&word, (const uint8_t *)&entry + LAST_WORD, sizeof(word));
+    area_store(&ring->entries, fields_at(ring, position) + LAST_WORD, word);
 }
 
 static uint8_t owner_bit(const struct work_ring *ring, uint32_t position)
@@ -40,30 +47,26 @@ static uint32_t entries_since(const struct work_ring *ring, uint32_t position)
 
 static uint32_t entries_unread(struct mlx4_cq *cq)
 {
-    uint32_t consumed = mlx4_read_record(&cq->base.ring.record[RECORD_CONSUMED]);
+    uint32_t consumed = mlx4_read_record(&cq->base.ring, RECORD_CONSUMED);
     cq->resizing = cq->resizing && consumed == cq->resized_from;
     return entries_since(&cq->base.ring, consumed + cq->resizing);
 }
 
 static void append(struct work_ring *ring, const struct mlx4_cqe *entry)
 {
-    memcpy(fields_at(ring, ring->position), entry, offsetof(struct mlx4_cqe, owner_sr_opcode));
-    /* Pairs with the barrier that follows the provider's check of the owner bit. */
-    atomic_store_explicit(owner_at(ring, ring->position),
-                          entry->owner_sr_opcode | owner_bit(ring, ring->position),
-                          memory_order_release);
+    area_write(&ring->entries, fields_at(ring, ring->position), entry, LAST_WORD);
+    hand_over(ring, ring->position, *entry, owner_bit(ring, ring->position));
     ring->position++;
 }
 
 /* Makes an empty ring, which the program will read from position `first` on. */
-static int ring_make(struct work_ring *ring, const struct uverbs_file *file, uint32_t capacity,
-                     uint64_t entries, uint64_t record, uint32_t first)
+static int ring_make(struct work_ring *ring, struct uverbs_object *owner, uint32_t capacity,
+                     uint64_t entries, uint64_t record, size_t record_size, uint32_t first)
 {
-    int error = ring_map(ring, entries, power_of_two(capacity + 1), mlx4_completion_size(file),
-                         record, RECORDS * sizeof(uint32_t));
+    int error = ring_map(owner, ring, entries, power_of_two(capacity + 1),
+                         mlx4_completion_size(owner->file), record, record_size);
     for (uint32_t i = 0; !error && i < ring->count; i++)
-        atomic_store_explicit(owner_at(ring, first + i), owner_bit(ring, ~(first + i)),
-                              memory_order_relaxed);
+        hand_over(ring, first + i, (struct mlx4_cqe){0}, owner_bit(ring, ~(first + i)));
     return error;
 }
 
@@ -72,8 +75,8 @@ int mlx4_map_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_da
     struct mlx4_ib_create_cq request;
     int error = driver_request(data, &request, sizeof(request));
     if (!error)
-        error =
-            ring_make(&cq->ring, cq->object.file, *capacity, request.buf_addr, request.db_addr, 0);
+        error = ring_make(&cq->ring, &cq->object, *capacity, request.buf_addr, request.db_addr,
+                          RECORDS * sizeof(uint32_t), 0);
     *capacity = cq->ring.count - 1;
     return error;
 }
@@ -93,12 +96,13 @@ int mlx4_resize_cq(struct uverbs_cq *base, uint32_t *capacity, const struct driv
 
     struct work_ring ring;
     uint32_t consumed = base->ring.position - unread;
-    error = ring_make(&ring, base->object.file, *capacity, request.buf_addr,
-                      (uintptr_t)base->ring.record, consumed + 1);
+    error = ring_make(&ring, &base->object, *capacity, request.buf_addr, 0, 0, consumed + 1);
     if (error)
         return error;
     append(&base->ring, &(struct mlx4_cqe){.owner_sr_opcode = MLX4_CQE_OPCODE_RESIZE});
     ring.position = base->ring.position;
+    ring.record = base->ring.record;
+    handle_drop_pin(&base->object, base->ring.entries.pin);
     base->ring = ring;
     cq->resizing = true;
     cq->resized_from = consumed & POSITION_MASK;
@@ -129,7 +133,7 @@ bool mlx4_take_arm(struct uverbs_cq *base)
 {
     struct mlx4_cq *cq = mlx4_cq_of(base);
     const struct work_ring *ring = &base->ring;
-    uint32_t arm = mlx4_read_record(&ring->record[RECORD_ARM]);
+    uint32_t arm = mlx4_read_record(ring, RECORD_ARM);
     if (arm == cq->arm || !(arm & (MLX4_CQ_DB_REQ_NOT | MLX4_CQ_DB_REQ_NOT_SOL)))
         return false;
     cq->arm = arm;
@@ -140,5 +144,5 @@ bool mlx4_take_arm(struct uverbs_cq *base)
 
 void mlx4_skip_arm(struct uverbs_cq *cq)
 {
-    mlx4_cq_of(cq)->arm = mlx4_read_record(&cq->ring.record[RECORD_ARM]);
+    mlx4_cq_of(cq)->arm = mlx4_read_record(&cq->ring, RECORD_ARM);
 }

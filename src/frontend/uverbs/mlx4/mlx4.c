@@ -43,7 +43,7 @@ static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,
     /* One entry always stays on the list of free ones. */
     uint32_t count = power_of_two(attr->max_wr + 1);
     attr->max_wr = count - 1;
-    return ring_map(&srq->ring, request.buf_addr, count,
+    return ring_map(&srq->object, &srq->ring, request.buf_addr, count,
                     power_of_two((max_u32(attr->max_sge, 1) + 1) * MLX4_UNIT), request.db_addr,
                     sizeof(uint32_t));
 }
@@ -113,11 +113,11 @@ static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_q
         sends += (uint64_t)cap->max_recv_wr * receive_stride;
     else
         receives += (uint64_t)send_count * send_stride;
-    error = ring_map(&qp->sends, sends, send_count, send_stride, 0, 0);
+    error = ring_map(&qp->object, &qp->sends, sends, send_count, send_stride, 0, 0);
     if (error || cap->max_recv_wr == 0)
         return error;
-    return ring_map(&qp->receives, receives, cap->max_recv_wr, receive_stride, request.db_addr,
-                    sizeof(uint32_t));
+    return ring_map(&qp->object, &qp->receives, receives, cap->max_recv_wr, receive_stride,
+                    request.db_addr, sizeof(uint32_t));
 }
 
 static int accept_qp(const struct qp *qp, struct driver_data *data)
@@ -135,17 +135,18 @@ static int accept_qp(const struct qp *qp, struct driver_data *data)
 static int take_send(struct uverbs_qp *qp, struct send_work *work)
 {
     struct work_ring *ring = &qp->sends;
-    const uint8_t *first = ring_entry(ring, ring->position);
-    uint32_t owner_opcode = mlx4_read_record((const _Atomic uint32_t *)(const void *)first);
+    uint32_t owner_opcode = be32toh(area_load(&ring->entries, ring_offset(ring, ring->position)));
     if (!(owner_opcode & SEND_OWNER) != !(ring->position & ring->count))
         return 0;
 
+    uint8_t scratch[RING_MAX_STRIDE];
+    const uint8_t *first = ring_entry(ring, ring->position, scratch);
     uint32_t units = first[offsetof(struct mlx4_wqe_ctrl_seg, fence_size)] & MLX4_SIZE_MASK;
     uint32_t length = min_u32(max_u32(units, 1) * MLX4_UNIT, ring->count * ring->stride);
     uint32_t blocks = 0;
     uint8_t bytes[MLX4_MAX_WQE];
     for (uint32_t copied = 0; copied < length; copied += ring->stride)
-        memcpy(bytes + copied, ring_entry(ring, ring->position + blocks++),
+        memcpy(bytes + copied, ring_entry(ring, ring->position + blocks++, scratch),
                min_u32(length - copied, ring->stride));
 
     struct mlx4_queue_kind kind = {core_qp(qp)->init.type, mlx4_is_ethernet(qp->object.file)};
@@ -158,10 +159,11 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
 /* The record counts the receives ever posted, in 16 bits. An SRQ's are chained. */
 static int take_receive(struct work_ring *ring, const struct srq *srq, struct receive_work *work)
 {
-    if ((uint16_t)mlx4_read_record(ring->record) == (uint16_t)ring->position)
+    if ((uint16_t)mlx4_read_record(ring, 0) == (uint16_t)ring->position)
         return 0;
     uint32_t index = srq ? ring->link : ring->position;
-    const uint8_t *entry = ring_entry(ring, index);
+    uint8_t scratch[RING_MAX_STRIDE];
+    const uint8_t *entry = ring_entry(ring, index, scratch);
     ring->position++;
     work->wr.wr_id = mlx4_work_id(index, srq && srq->xrcd ? srq->number : 0);
     if (!srq) {

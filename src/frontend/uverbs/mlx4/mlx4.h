@@ -24,10 +24,9 @@ static inline bool mlx4_is_ethernet(const struct uverbs_file *file)
     return file_hca(file)->settings.link == LINK_ROCE;
 }
 
-/* The program stores a record after the entries that it tells of. */
-static inline uint32_t mlx4_read_record(const _Atomic uint32_t *record)
+static inline uint32_t mlx4_read_record(const struct work_ring *ring, size_t index)
 {
-    return be32toh(atomic_load_explicit(record, memory_order_acquire));
+    return be32toh(area_load(&ring->record, index * sizeof(uint32_t)));
 }
 
 /* completions.c: the operations of struct driver. */

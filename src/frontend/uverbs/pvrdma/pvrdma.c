@@ -24,12 +24,12 @@ static uint32_t index_of(const struct work_ring *ring, uint32_t position)
 /* The program stores its index after it has written, or read, the entries before it. */
 static uint32_t index_load(const struct work_ring *ring, int which)
 {
-    return index_of(ring, atomic_load_explicit(&ring->record[which], memory_order_acquire));
+    return index_of(ring, area_load(&ring->record, which * sizeof(uint32_t)));
 }
 
 static void index_store(const struct work_ring *ring, int which, uint32_t position)
 {
-    atomic_store_explicit(&ring->record[which], index_of(ring, position), memory_order_release);
+    area_store(&ring->record, which * sizeof(uint32_t), index_of(ring, position));
 }
 
 static uint32_t entry_size(size_t header, uint32_t max_sge)
@@ -41,15 +41,15 @@ struct area {
     uint64_t address, size, offset;
 };
 
-static int map(struct work_ring *ring, struct area area, uint32_t count, uint32_t stride,
-               uint64_t record)
+static int map(struct uverbs_object *owner, struct work_ring *ring, struct area area,
+               uint32_t count, uint32_t stride, uint64_t record)
 {
     if (count != power_of_two(count))
         return refuse(EINVAL, "a ring of %u entries is not a power of two", count);
     if (area.offset + (uint64_t)count * stride > area.size)
         return refuse(EINVAL, "a buffer of %" PRIu64 " bytes cannot hold %u entries of %u bytes",
                       area.size, count, stride);
-    return ring_map(ring, area.address + area.offset, count, stride, record, RECORD_SIZE);
+    return ring_map(owner, ring, area.address + area.offset, count, stride, record, RECORD_SIZE);
 }
 
 static void describe_context(const struct uverbs_file *file, struct driver_data *data)
@@ -63,7 +63,7 @@ static int map_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_
     struct pvrdma_create_cq request;
     if (driver_request(data, &request, sizeof(request)))
         return -EINVAL;
-    return map(&cq->ring,
+    return map(&cq->object, &cq->ring,
                (struct area){request.buf_addr, request.buf_size, cq->object.file->page_size},
                *capacity, sizeof(struct pvrdma_cqe), request.buf_addr + RECORD_SIZE);
 }
@@ -74,7 +74,7 @@ static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,
     struct pvrdma_create_srq request;
     if (driver_request(data, &request, sizeof(request)))
         return -EINVAL;
-    return map(&srq->ring,
+    return map(&srq->object, &srq->ring,
                (struct area){request.buf_addr, request.buf_size, srq->object.file->page_size},
                attr->max_wr, entry_size(sizeof(struct pvrdma_rq_wqe_hdr), attr->max_sge),
                request.buf_addr + RECORD_SIZE);
@@ -86,13 +86,14 @@ static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_q
     struct pvrdma_create_qp request;
     if (driver_request(data, &request, sizeof(request)))
         return -EINVAL;
-    int error = map(
-        &qp->sends, (struct area){request.sbuf_addr, request.sbuf_size, qp->object.file->page_size},
-        cap->max_send_wr, entry_size(sizeof(struct pvrdma_sq_wqe_hdr), cap->max_send_sge),
-        request.sbuf_addr);
+    int error =
+        map(&qp->object, &qp->sends,
+            (struct area){request.sbuf_addr, request.sbuf_size, qp->object.file->page_size},
+            cap->max_send_wr, entry_size(sizeof(struct pvrdma_sq_wqe_hdr), cap->max_send_sge),
+            request.sbuf_addr);
     if (error || init->srq)
         return error;
-    return map(&qp->receives, (struct area){request.rbuf_addr, request.rbuf_size, 0},
+    return map(&qp->object, &qp->receives, (struct area){request.rbuf_addr, request.rbuf_size, 0},
                cap->max_recv_wr, entry_size(sizeof(struct pvrdma_rq_wqe_hdr), cap->max_recv_sge),
                request.sbuf_addr + RECORD_SIZE);
 }
@@ -104,11 +105,11 @@ static int accept_qp(const struct qp *qp, struct driver_data *data)
     return 0;
 }
 
-static const uint8_t *take_entry(struct work_ring *ring)
+static const uint8_t *take_entry(struct work_ring *ring, uint8_t scratch[RING_MAX_STRIDE])
 {
     if (index_load(ring, PRODUCED) == index_of(ring, ring->position))
         return NULL;
-    return ring_entry(ring, ring->position++);
+    return ring_entry(ring, ring->position++, scratch);
 }
 
 /* The ring holds no inline data, only its addresses, which no key vouches for. */
@@ -129,7 +130,8 @@ static int gather_inline(struct send_work *work)
 
 static int take_send(struct uverbs_qp *qp, struct send_work *work)
 {
-    const uint8_t *entry = take_entry(&qp->sends);
+    uint8_t scratch[RING_MAX_STRIDE];
+    const uint8_t *entry = take_entry(&qp->sends, scratch);
     if (!entry)
         return 0;
     int error = pvrdma_parse_send(entry, qp->sends.stride, core_qp(qp)->init.type, work);
@@ -141,7 +143,8 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
 static int take_receive(struct work_ring *ring, const struct srq *srq, struct receive_work *work)
 {
     (void)srq;
-    const uint8_t *entry = take_entry(ring);
+    uint8_t scratch[RING_MAX_STRIDE];
+    const uint8_t *entry = take_entry(ring, scratch);
     if (!entry)
         return 0;
     return pvrdma_parse_receive(entry, ring->stride, work) ? -EINVAL : 1;
@@ -177,7 +180,9 @@ static bool complete(struct uverbs_cq *cq, const struct cqe *cqe)
     const struct qp *qp = qp_find(file_hca(cq->object.file), cqe->wc.qp_num);
     if (qp)
         release_slots(qp, cqe);
-    pvrdma_format_completion((void *)ring_entry(ring, ring->position), cqe);
+    struct pvrdma_cqe entry;
+    pvrdma_format_completion(&entry, cqe);
+    area_write(&ring->entries, ring_offset(ring, ring->position), &entry, sizeof(entry));
     index_store(ring, PRODUCED, ++ring->position);
     return true;
 }
