@@ -3,19 +3,11 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "core/request_checks.h"
 #include "core/requester.h"
 #include "core/strict/strict.h"
-#include "core/xrc.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
-
-static COLD enum verdict reject(struct qp *qp, enum verdict verdict, enum flaw flaw,
-                                enum ibv_wc_status receive_status)
-{
-    qp->inbound.flaw = (uint8_t)flaw;
-    qp->inbound.status = (uint8_t)receive_status;
-    return verdict;
-}
 
 static inline void note_arrival(const struct qp *qp)
 {
@@ -105,7 +97,7 @@ static inline enum verdict fill_receive(struct qp *qp, uint32_t offset,
                   (uint64_t)offset + payload->length,
                   qp->init.type == IBV_QPT_UD ? ", with 40 for the GRH," : "", receive->length,
                   receive->wr_id, qp->number);
-        return reject(qp, VERDICT_INVALID, FLAW_LENGTH, IBV_WC_LOC_LEN_ERR);
+        return request_reject(qp, VERDICT_INVALID, FLAW_LENGTH, IBV_WC_LOC_LEN_ERR);
     }
     struct buffer buffer;
     enum placement placement = PLACEMENT_FAULT;
@@ -113,14 +105,8 @@ static inline enum verdict fill_receive(struct qp *qp, uint32_t offset,
                                  receive->sges, offset, payload->length, IBV_ACCESS_LOCAL_WRITE)))
         placement = payload_place(payload, &buffer);
     if (unlikely(placement == PLACEMENT_FAULT))
-        return reject(qp, VERDICT_OPERATION, FLAW_RECEIVE, IBV_WC_LOC_PROT_ERR);
+        return request_reject(qp, VERDICT_OPERATION, FLAW_RECEIVE, IBV_WC_LOC_PROT_ERR);
     return placement == PLACEMENT_DONE ? VERDICT_DONE : VERDICT_WITHDRAWN;
-}
-
-/* An XRC target has no PD: each request uses that of the SRQ that it names. */
-static const struct pd *domain_of(const struct qp *qp, const struct srq *srq)
-{
-    return qp->target ? srq->pd : qp->init.pd;
 }
 
 static enum verdict take_send(struct qp *qp, const struct fragment *fragment, uint32_t offset)
@@ -131,45 +117,13 @@ static enum verdict take_send(struct qp *qp, const struct fragment *fragment, ui
     if (unlikely(verdict != VERDICT_DONE) || !(fragment->flags & FRAGMENT_LAST))
         return verdict;
     if (unlikely(fragment->flags & FRAGMENT_INVALIDATE)) {
-        enum flaw flaw = key_invalidate(domain_of(qp, qp->inbound.srq), qp, fragment->immediate);
+        enum flaw flaw =
+            key_invalidate(request_domain(qp, qp->inbound.srq), qp, fragment->immediate);
         if (flaw)
-            return reject(qp, VERDICT_ACCESS, flaw, IBV_WC_MW_BIND_ERR);
+            return request_reject(qp, VERDICT_ACCESS, flaw, IBV_WC_MW_BIND_ERR);
     }
     complete_message(qp, fragment, offset + fragment->payload.length);
     return VERDICT_DONE;
-}
-
-static enum verdict check_enabled(struct qp *qp, uint8_t operation, uint32_t right)
-{
-    if (unlikely(!(qp->attr.qp_access_flags & right)))
-        cause_set("the qp_access_flags of QP %#x in pid %d do not allow a %s", qp->number, getpid(),
-                  operation_name(operation));
-    else if (unlikely(right != IBV_ACCESS_REMOTE_WRITE && qp->attr.max_dest_rd_atomic == 0))
-        cause_set("QP %#x in pid %d has a max_dest_rd_atomic of 0, and so takes no %s", qp->number,
-                  getpid(), operation_name(operation));
-    else
-        return VERDICT_DONE;
-    return reject(qp, VERDICT_INVALID, FLAW_OPERATION, IBV_WC_SUCCESS);
-}
-
-static inline enum verdict reach(struct qp *qp, const struct srq *srq, struct key_use use,
-                                 struct buffer *buffer)
-{
-    use.pd = domain_of(qp, srq);
-    use.qp = qp;
-    enum flaw flaw = buffer_from_key(buffer, &use);
-    return likely(!flaw) ? VERDICT_DONE : reject(qp, VERDICT_ACCESS, flaw, IBV_WC_SUCCESS);
-}
-
-static enum verdict check_write_length(struct qp *qp, const struct fragment *fragment,
-                                       uint32_t offset)
-{
-    uint64_t end = (uint64_t)offset + fragment->payload.length;
-    if (likely(fragment->flags & FRAGMENT_LAST ? end == qp->inbound.total
-                                               : end < qp->inbound.total))
-        return VERDICT_DONE;
-    cause_set("a WRITE that announced %u bytes has brought %" PRIu64, qp->inbound.total, end);
-    return reject(qp, VERDICT_INVALID, FLAW_LENGTH, IBV_WC_SUCCESS);
 }
 
 /* A reliable WRITE with immediate data that is denied access fails its receive, if the packet at
@@ -193,16 +147,9 @@ static enum verdict take_write(struct qp *qp, const struct fragment *fragment, u
         inbound->total = fragment->total;
     }
     /* All the rest is checked, so that nothing lands of a WRITE that cannot land whole. */
-    struct key_use rest = {.key = inbound->rkey,
-                           .access = IBV_ACCESS_REMOTE_WRITE,
-                           .address = inbound->address + offset,
-                           .length = inbound->total - offset};
+    struct target rest = {inbound->address + offset, inbound->rkey, inbound->total - offset};
     struct buffer buffer;
-    enum verdict verdict = check_enabled(qp, OPERATION_WRITE, IBV_ACCESS_REMOTE_WRITE);
-    if (!verdict)
-        verdict = check_write_length(qp, fragment, offset);
-    if (!verdict)
-        verdict = reach(qp, inbound->srq, rest, &buffer);
+    enum verdict verdict = request_check_access(qp, inbound->srq, fragment, rest, &buffer);
     if (unlikely(verdict))
         return refuse_write(qp, fragment, verdict);
     if (fragment->flags & FRAGMENT_IMMEDIATE && !claim_receive(qp))
@@ -212,7 +159,7 @@ static enum verdict take_write(struct qp *qp, const struct fragment *fragment, u
     enum placement placement = payload_place(&fragment->payload, &buffer);
     if (unlikely(placement == PLACEMENT_FAULT))
         return refuse_write(qp, fragment,
-                            reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS));
+                            request_reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS));
     if (unlikely(placement == PLACEMENT_WITHDRAWN))
         return VERDICT_WITHDRAWN;
     if (fragment->flags & FRAGMENT_IMMEDIATE)
@@ -220,40 +167,13 @@ static enum verdict take_write(struct qp *qp, const struct fragment *fragment, u
     return VERDICT_DONE;
 }
 
-static enum verdict find_srq(struct qp *qp, const struct fragment *fragment, struct srq **srq)
-{
-    *srq = unlikely(qp->target) ? xrc_find_srq(qp, fragment->srq_number) : qp->init.srq;
-    return *srq || !qp->target ? VERDICT_DONE
-                               : reject(qp, VERDICT_INVALID, FLAW_OPERATION, IBV_WC_SUCCESS);
-}
-
 enum verdict responder_read(struct qp *qp, const struct fragment *read, struct buffer *buffer)
 {
-    struct key_use use = {.key = read->rkey,
-                          .access = IBV_ACCESS_REMOTE_READ,
-                          .address = read->address,
-                          .length = read->total};
+    struct target target = {read->address, read->rkey, read->total};
     struct srq *srq;
-    enum verdict verdict = find_srq(qp, read, &srq);
-    if (!verdict)
-        verdict = check_enabled(qp, OPERATION_READ, IBV_ACCESS_REMOTE_READ);
-    if (!verdict && read->total > qp->hca->settings.limits.max_msg_size) {
-        cause_set("a READ of %u bytes is longer than the port's max_msg_sz", read->total);
-        verdict = reject(qp, VERDICT_INVALID, FLAW_LENGTH, IBV_WC_SUCCESS);
-    }
-    return verdict ? verdict : reach(qp, srq, use, buffer);
-}
-
-const struct key *responder_rights(const struct qp *qp, uint32_t rkey, uint32_t *access)
-{
-    const struct key *key = key_find(qp->hca, rkey);
-    if (!key || !qp_can_receive(qp))
-        return NULL;
-    struct key_use use = {.key = rkey, .address = key->iova, .pd = qp->init.pd, .qp = qp};
-    *access =
-        key->access & qp->attr.qp_access_flags &
-        (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? IBV_ACCESS_REMOTE_READ : 0));
-    return *access ? key_check(qp->hca, &use) : NULL;
+    enum verdict verdict = request_check_srq(qp, read, &srq);
+    static const struct fragment any_read = {.operation = OPERATION_READ};
+    return verdict ? verdict : request_check_access(qp, srq, &any_read, target, buffer);
 }
 
 struct atomic {
@@ -278,39 +198,12 @@ static void run_atomic(uint64_t *word, void *argument)
 
 static enum verdict take_atomic(struct qp *qp, const struct fragment *fragment, uint64_t *original)
 {
-    bool writes = fragment->operation == OPERATION_ATOMIC_WRITE;
-    struct key_use use = {.key = fragment->rkey,
-                          .access = writes ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC,
-                          .address = fragment->address,
-                          .length = 8};
-    enum verdict verdict = check_enabled(qp, fragment->operation, use.access);
-    if (verdict)
-        return verdict;
-    if (fragment->address % 8 != 0 ||
-        (writes && (fragment->payload.length != 8 || fragment->payload.pull))) {
-        cause_set(
-            "an atomic operation needs 8 bytes at a multiple of 8, and the address is %#" PRIx64,
-            fragment->address);
-        return reject(qp, VERDICT_INVALID, FLAW_ALIGNMENT, IBV_WC_SUCCESS);
-    }
+    struct target word = {fragment->address, fragment->rkey, 8};
     struct buffer buffer;
-    verdict = reach(qp, qp->inbound.srq, use, &buffer);
+    enum verdict verdict = request_check_access(qp, qp->inbound.srq, fragment, word, &buffer);
     if (verdict || buffer_update(&buffer, run_atomic, &(struct atomic){fragment, original}))
         return verdict;
-    return reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS);
-}
-
-static enum verdict check_order(struct qp *qp, const struct fragment *fragment)
-{
-    const struct inbound *inbound = &qp->inbound;
-    bool first = fragment->flags & FRAGMENT_FIRST;
-    if (likely(first ? !inbound->active
-                     : inbound->active && inbound->operation == fragment->operation))
-        return VERDICT_DONE;
-    cause_set("%s of a %s came %s", first ? "the start" : "a later part",
-              operation_name(fragment->operation),
-              inbound->active ? "in the middle of another message" : "without its start");
-    return reject(qp, VERDICT_INVALID, FLAW_OPERATION, IBV_WC_SUCCESS);
+    return request_reject(qp, VERDICT_ACCESS, FLAW_UNMAPPED, IBV_WC_SUCCESS);
 }
 
 static enum verdict execute(struct qp *qp, const struct fragment *fragment, uint32_t offset,
@@ -338,9 +231,9 @@ enum verdict responder_take(struct qp *qp, const struct fragment *fragment, uint
             qp_raise(qp, IBV_EVENT_COMM_EST);
     }
     uint32_t offset = inbound->active ? inbound->offset : 0;
-    enum verdict verdict = check_order(qp, fragment);
+    enum verdict verdict = request_check_order(qp, fragment);
     if (!verdict && !inbound->active && !inbound->has_receive)
-        verdict = find_srq(qp, fragment, &inbound->srq);
+        verdict = request_check_srq(qp, fragment, &inbound->srq);
     if (!verdict)
         verdict = execute(qp, fragment, offset, original);
     if (unlikely(verdict))

@@ -22,9 +22,11 @@ enum verdict responder_take(struct qp *qp, const struct fragment *fragment, uint
 /* Checks part of what a READ asks for, at the time of sending it. Takes a READ fragment. */
 enum verdict responder_read(struct qp *qp, const struct fragment *read, struct buffer *buffer);
 
-/* What the QP's peer may do with an rkey: its entry, and in `access` the rights to read and write
- * that both the key and the QP give. NULL if there are none. */
-const struct key *responder_rights(const struct qp *qp, uint32_t rkey, uint32_t *access);
+/* Rises with each fragment that responder_take accepts, until the count of messages wraps round. */
+static inline uint64_t responder_progress(const struct qp *qp)
+{
+    return (uint64_t)qp->inbound.messages << 32 | (qp->inbound.active ? qp->inbound.offset : 0);
+}
 
 /* Reports the verdict with the current cause, by a completion or an event, and enters ERR. */
 COLD void responder_fail(struct qp *qp, enum verdict verdict);

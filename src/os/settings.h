@@ -8,6 +8,7 @@
 #define FABRIC_NAME_MAX 48
 #define MAX_DEVICES     8
 #define MAX_PORTS       4
+#define MAX_MESSAGE     (1U << 30)
 
 enum link_kind {
     LINK_ROCE,
@@ -51,6 +52,7 @@ struct settings {
     bool wire;
     bool local;
     bool quiet;
+    bool allow_ptrace;
     bool patient; /* Never time out a peer, as when one is stopped in a debugger. */
     bool strict;
     bool require_traffic;

@@ -20,7 +20,7 @@ static const struct limit {
     {FIELD(max_mr), 1, 1 << 20},    {FIELD(max_mw), 0, 1 << 19},
     {FIELD(max_pd), 1, 1 << 20},    {FIELD(max_ah), 0, 1 << 20},
     {FIELD(max_srq), 0, 1 << 15},   {FIELD(max_srq_wr), 1, 1 << 20},
-    {FIELD(max_qp_rd_atom), 0, 16}, {FIELD(max_msg_size), 1, 1 << 30},
+    {FIELD(max_qp_rd_atom), 0, 16}, {FIELD(max_msg_size), 1, MAX_MESSAGE},
     {FIELD(max_mtu), 256, 4096},    {FIELD(locked_memory), 0, UINT64_MAX},
 };
 

@@ -37,8 +37,7 @@ static bool try_direct_copy(struct connection *connection, const struct request 
     struct qp *qp = connection->qp;
     struct link *link = connection->route.link;
     if ((request->opcode != IBV_WR_RDMA_WRITE && request->opcode != IBV_WR_RDMA_READ) || !link ||
-        !link->ops->direct_copy || qp->port->state != IBV_PORT_ACTIVE || qp->hca->faults ||
-        !link->ops->direct_copy(link, &connection->route, qp, request))
+        !link->ops->direct_copy || !link->ops->direct_copy(link, &connection->route, qp, request))
         return false;
     /* Both ends are on this port, and the other one never hears of it. */
     uint32_t packets = packets_for(request->length, qp->mtu);

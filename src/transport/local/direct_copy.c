@@ -12,6 +12,8 @@
 /* Bounds how long a peer that is revoking a key waits. */
 #define LONGEST_COPY (2U * 1024 * 1024)
 
+#define SMALLEST_PAGE 4096
+
 #define STREAM_GAP   400 /* Nanoseconds: less than any round trip. */
 #define STREAM_START 16
 
@@ -55,6 +57,17 @@ static bool spans_lines(uint64_t address, uint32_t length)
     return address % CACHE_LINE + length > CACHE_LINE;
 }
 
+/* A page fault inside the copy would hold up a peer that is revoking, for as long as a disk or a
+ * userfaultfd likes. So faults are taken first. */
+static __attribute__((no_sanitize("address", "thread"))) void touch_pages(const struct buffer *ours)
+{
+    for (uint32_t i = 0; i < ours->count; i++) {
+        uintptr_t at = (uintptr_t)ours->segments[i].bytes, end = at + ours->segments[i].length;
+        for (; at < end; at = align_up(at + 1, SMALLEST_PAGE))
+            (void)*(const volatile uint8_t *)at;
+    }
+}
+
 bool direct_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
                  uint64_t address, bool writes)
 {
@@ -68,6 +81,7 @@ bool direct_copy(struct outbound *outbound, const struct lease *lease, const str
     uint32_t count = 1 + buffer_to_iovecs(ours, here + 1, spans_lines(address, ours->length));
 
     ssize_t copied = 0;
+    touch_pages(ours);
     atomic_store(&memory->borrower, system_thread_id());
     if (atomic_load(&memory->epoch) == lease->epoch)
         copied = writes ? process_vm_writev(outbound->pid, here, count, there, 2, 0)
@@ -116,14 +130,21 @@ static OUT_OF_LINE bool copy_request(struct outbound *outbound, const struct gra
     return true;
 }
 
+/* A direct copy makes no packet, so it is out wherever something wants to see or change those. */
+bool direct_copy_suits(const struct qp *qp)
+{
+    return (qp->init.type == IBV_QPT_RC || qp->init.type == IBV_QPT_UC) && !qp->has_alternate &&
+           qp->port->state == IBV_PORT_ACTIVE && !qp->hca->faults && !qp->hca->settings.fragment &&
+           !capture_on;
+}
+
 bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
                      const struct request *request)
 {
     struct local *local = local_of(link);
     struct outbound *outbound = local_outbound(local, lane_of(qp->attr.dest_qp_num));
     if (!outbound || outbound->pid <= 0 || outbound->copies_denied || request->length == 0 ||
-        qp->has_alternate || qp->init.type == IBV_QPT_XRC_SEND || local->hca->settings.fragment ||
-        capture_on || is_streaming(outbound, qp) || qp->sq.done != qp->sq.next)
+        !direct_copy_suits(qp) || is_streaming(outbound, qp) || qp->sq.done != qp->sq.next)
         return false;
     const struct grant *grant = find_grant(outbound, qp, request->remote.rkey);
     if (!grant) {

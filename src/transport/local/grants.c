@@ -2,21 +2,21 @@
  *
  * A request that the responder has accepted earns a grant for its QP and rkey. All of a peer's
  * grants end together, when the epoch in its ring moves on. The peer announces itself as the
- * borrower, looks at the epoch, and copies; we move the epoch, and look for a borrower. One that is
- * stopped between its look and its copy is shut out by the guard: a page of ours that each of its
- * copies touches first. */
+ * borrower, looks at the epoch, and copies; we move the epoch, and look for a borrower. One that
+ * has yet to start its copy is shut out by the guard: a page of ours that each of its copies
+ * touches first. One that is inside a copy is waited for, however long that takes. */
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/responder.h"
+#include "core/request_checks.h"
+#include "os/copier.h"
 #include "os/system.h"
+#include "protocol/ib/connection.h"
 #include "transport/local/state.h"
 
 #define PATIENCE MILLISECOND
-/* No copy takes this long: a borrower that is still running is not in one. */
-#define LONGEST_COPY (5 * SECOND)
 
 static uint32_t lent_bit(uint32_t number)
 {
@@ -42,35 +42,25 @@ static uint8_t *make_guard(void)
     return guard;
 }
 
+/* Only to a peer whose threads we can watch, which takes the same right as reading its memory. */
 bool grants_lease(struct inbound_ring *inbound, struct lease *lease)
 {
-    if (!inbound->guard)
+    if (!inbound->guard && inbound->pid > 0 && atomic_load(&inbound->ring.memory->can_pull) &&
+        copiers_are_visible())
         inbound->guard = make_guard();
     *lease = (struct lease){inbound->epoch, (uintptr_t)inbound->guard};
     return inbound->guard;
 }
 
-/* Whether the responder has just taken this request from the QP that it is connected to. */
-static bool was_accepted(const struct qp *qp, const struct inbound_ring *inbound,
-                         const struct packet *request)
-{
-    return qp && qp->established && qp->attr.dest_qp_num == request->source_qp &&
-           lane_of(request->source_qp) == inbound->lane && request->mtu == qp->mtu &&
-           pkeys_match(request->pkey, qp->pkey) && qp->port->state == IBV_PORT_ACTIVE &&
-           !qp->has_alternate && psn_distance(qp->attr.rq_psn, request->psn) > 0;
-}
-
-OUT_OF_LINE void grants_offer(struct inbound_ring *inbound, const struct packet *request)
+static void offer(struct inbound_ring *inbound, struct qp *qp, const struct packet *request)
 {
     struct local *local = inbound->local;
-    const struct qp *qp = qp_find(local->hca, request->destination_qp);
-    uint32_t access;
-    const struct key *key =
-        inbound->pid > 0 && !local->hca->faults && was_accepted(qp, inbound, request)
-            ? responder_rights(qp, request->fragment.rkey, &access)
-            : NULL;
+    const struct key *key;
     struct lease lease;
-    if (!key || key->mr->backing != MR_DIRECT || !grants_lease(inbound, &lease))
+    if (!grants_lease(inbound, &lease))
+        return;
+    uint32_t access = request_rights(qp, request->fragment.rkey, &key);
+    if (!access || key->mr->backing != MR_DIRECT)
         return;
     enum send_result ignored;
     struct outbound *outbound = sending_reach(local, inbound->lane, &ignored);
@@ -92,11 +82,28 @@ OUT_OF_LINE void grants_offer(struct inbound_ring *inbound, const struct packet 
     sending_commit(outbound, record, sizeof(struct grant_record), RECORD_GRANT, 0);
 }
 
-/* A thread that is stopped, asleep or gone is not inside a copy. */
-static bool may_be_copying(pid_t pid, pid_t thread)
+/* Adapters run a request from anyone, and a short one whatever its path MTU. Only a peer that is
+ * properly connected gets a grant. The QP's own route must be this link too, since that is the one
+ * that hears of its end. */
+static bool is_connected(const struct qp *qp, const struct inbound_ring *inbound,
+                         const struct packet *request)
 {
-    char state = system_thread_state(pid, thread);
-    return state ? state == 'R' || state == 'D' : tgkill(pid, thread, 0) == 0;
+    const struct connection *connection = qp->transport_state;
+    return qp->attr.dest_qp_num == request->source_qp &&
+           lane_of(request->source_qp) == inbound->lane && request->mtu == qp->mtu &&
+           connection->route.link == &inbound->local->link;
+}
+
+OUT_OF_LINE void grants_receive(struct inbound_ring *inbound, const struct packet *request)
+{
+    struct local *local = inbound->local;
+    struct qp *qp = qp_find(local->hca, request->destination_qp);
+    bool ours = qp && qp->engine == local->engine && qp->transport == &local->ib->transport;
+    uint64_t before = ours ? responder_progress(qp) : 0;
+    ib_receive(local->ib, request);
+    if (ours && responder_progress(qp) > before && qp_can_receive(qp) && direct_copy_suits(qp) &&
+        is_connected(qp, inbound, request))
+        offer(inbound, qp, request);
 }
 
 void grants_end_epoch(struct inbound_ring *inbound)
@@ -111,10 +118,12 @@ void grants_end_epoch(struct inbound_ring *inbound)
     if (!atomic_load(borrower) || !inbound->guard)
         return;
     /* The page stays reserved, so that nothing else comes to lie at its address. */
-    mprotect(inbound->guard, 1, PROT_NONE);
+    if (mprotect(inbound->guard, 1, PROT_NONE) != 0)
+        munmap(inbound->guard, 1);
     inbound->guard = NULL;
-    for (pid_t thread; (thread = atomic_load(borrower)) && may_be_copying(inbound->pid, thread) &&
-                       system_now() - start < LONGEST_COPY;)
+    struct copier copier = {0};
+    for (pid_t thread;
+         (thread = atomic_load(borrower)) && copier_may_be_inside(&copier, inbound->pid, thread);)
         nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
 }
 
@@ -137,10 +146,9 @@ void grants_recall_qp(struct local *local, uint32_t qp_number)
 
 void local_recall_grants(struct local *local)
 {
-    for_each_local (engine, local->node)
-        list_for_each (struct inbound_ring, inbound, &engine->inbounds, link)
-            if (inbound->guard)
-                grants_end_epoch(inbound);
+    for_each_local(engine, local->node)
+        list_for_each (struct inbound_ring, inbound, &engine->inbounds, link) if (inbound->guard)
+            grants_end_epoch(inbound);
 }
 
 void grants_end(struct inbound_ring *inbound)

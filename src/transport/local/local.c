@@ -58,7 +58,8 @@ int local_open(struct ib_transport *ib, struct local **result)
         free(node);
         return error;
     }
-    memory_allow_peers();
+    if (ib->hca->settings.allow_ptrace)
+        memory_allow_peers();
     ib->hca->node = number;
     *result = node->engines[0];
     return 0;
@@ -116,7 +117,8 @@ void local_on_death(struct local *local, void (*handler)(void *argument, uint32_
 
 void local_revoke(struct local *local, uint32_t key)
 {
-    for_each_local (engine, local->node) {
+    for_each_local(engine, local->node)
+    {
         grants_recall_key(engine, key);
         list_for_each (struct outbound, outbound, &engine->outbounds, link)
             references_withdraw_key(outbound, key);

@@ -22,10 +22,10 @@ static int64_t take_packet(struct inbound_ring *inbound, const struct record *re
         return 0;
     if (unlikely(capture_on))
         local_capture_received(inbound->local, inbound->node, &packet);
-    ib_receive(inbound->local->ib, &packet);
-    /* A copy made under a grant would not show in the capture. */
-    if (unlikely(flags & RECORD_WANTS_GRANT) && !capture_on)
-        grants_offer(inbound, &packet);
+    if (unlikely(flags & RECORD_WANTS_GRANT))
+        grants_receive(inbound, &packet);
+    else
+        ib_receive(inbound->local->ib, &packet);
     return packet.fragment.payload.length;
 }
 

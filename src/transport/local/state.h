@@ -232,7 +232,9 @@ void references_withdraw_key(struct outbound *outbound, uint32_t key);
 void references_withdraw_qp(struct outbound *outbound, uint32_t qp_number);
 
 /* grants.c: lending memory to a peer. */
-void grants_offer(struct inbound_ring *inbound, const struct packet *request);
+
+/* ib_receive for a request that asks for a grant, which it earns by being accepted. */
+void grants_receive(struct inbound_ring *inbound, const struct packet *request);
 void grants_recall_key(struct local *local, uint32_t key);
 void grants_recall_qp(struct local *local, uint32_t qp_number);
 void grants_end(struct inbound_ring *inbound);
@@ -242,6 +244,9 @@ bool grants_lease(struct inbound_ring *inbound, struct lease *lease);
 void grants_end_epoch(struct inbound_ring *inbound);
 
 /* direct_copy.c: using what a peer has lent. */
+
+/* Whether a QP may use a direct copy, at either end. */
+bool direct_copy_suits(const struct qp *qp);
 void direct_copy_accept(struct local *local, uint32_t lane, const struct grant *grant);
 /* Copies between a direct buffer and `address` in the peer. */
 bool direct_copy(struct outbound *outbound, const struct lease *lease, const struct buffer *ours,
