@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("--plots", type=Path, help="where to draw (default BUILD/bench)")
     arguments = parser.parse_args()
 
-    print("| Measurement | softhca | Beside | | Ratio | Target |\n| --- | --- | --- | --- | --- | --- |")
+    print("| Measurement | softhca | Beside | | Ratio | Target |")
+    print("| --- | --- | --- | --- | --- | --- |")
     points: list[Point] = []
     with tempfile.TemporaryDirectory(prefix="softhca-bench-") as name:
         copy_programs(arguments.build, ("bin", "lib", "bench"), Path(name))

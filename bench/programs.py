@@ -102,7 +102,7 @@ def ucx_bandwidth(
 
 def tool(network: Network, name: str) -> Path:
     """One of this folder's C programs."""
-    return network.softhca.parents[1] / "bench" / name
+    return Path(network.softhca.parents[1], "bench", name)
 
 
 def figure(host: Host, command: str, options: str | None = None) -> float:

@@ -62,7 +62,7 @@ class Stream:
             data += self.word(frame)
         assert self.word(frame) == crc32c(frame[:-4]), "a CRC is wrong"
         assert data[3] & 0xF == opcode, f"the opcode is {data[3] & 0xF}, not {opcode}"
-        return data[2 : 2 + length]
+        return data[2:2 + length]
 
 
 def dial(address: tuple[str, int], flags: int = CRC) -> Stream:

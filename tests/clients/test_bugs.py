@@ -14,7 +14,8 @@ FINDINGS, NO_TRAFFIC = 86, 87
 FOUND = {
     "reuse_send_buffer": ("buffer-changed", "of SEND wr_id 1 .* changed or freed", "post("),
     "free_send_buffer": ("buffer-changed", "512 bytes .* changed or freed", "post("),
-    "missing_fence": ("missing-fence", "SEND wr_id 2 .* sends bytes that READ wr_id 1", "post(forw"),
+    "missing_fence": ("missing-fence", "SEND wr_id 2 .* sends bytes that READ wr_id 1",
+                      "post(forw"),
     "write_overtakes_read": ("missing-fence", "WRITE wr_id 2 .* overwrites remote", "post("),
     "unmap_registered": ("memory-unmapped", "8192 bytes .* unmapped", "start_connected("),
     "stale_registration": ("memory-replaced", "8192 bytes .* replaced", "start_connected("),
@@ -121,7 +122,7 @@ def test_a_write_does_overtake_a_read(host, bugs):
 
 
 def test_findings_come_from_every_descendant(host, bugs):
-    """One becomes another user, in another network namespace and folder, and their failure is lost."""
+    """One changes its user, network namespace and folder, and their failure is lost."""
     program = bugs / "reuse_send_buffer"
     other = " ".join(["unshare --net", *host.network.as_nobody[:4], "env -C /"])
     if "setpriv" not in other:

@@ -67,7 +67,8 @@ def test_valgrind_finds_nothing(host, guest, wrapper, network):
 def test_gdb_stops_and_resumes_a_peer(host):
     server = host.serve(PINGPONG)
     script = ["set breakpoint pending on", "break ibv_create_qp", "run", "delete", "continue"]
-    debugger = host.run(["gdb", "-batch", "-return-child-result", *(f"-ex={line}" for line in script),
+    debugger = host.run(["gdb", "-batch", "-return-child-result",
+                         *(f"-ex={line}" for line in script),
                          "--args", *PINGPONG.split(), host.address])
     assert re.search(r"Breakpoint 1[.\d]*, ", debugger.stdout) and "20 iters" in debugger.stdout
     server.wait()

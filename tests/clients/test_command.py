@@ -177,13 +177,15 @@ def test_env_formats(softhca, form, line):
 @pytest.mark.parametrize("options", ["", "--link ib"])
 def test_demo(host, build, options):
     demo = host.run(f"{build}/bin/softhca demo {options}", None)
-    assert re.findall(r"^[A-Z]{4,}", demo.stdout, re.MULTILINE) == ["SEND", "WRITE", "READ", "ATOMIC"]
+    steps = re.findall(r"^[A-Z]{4,}", demo.stdout, re.MULTILINE)
+    assert steps == ["SEND", "WRITE", "READ", "ATOMIC"]
     assert "from 41 to 42" in demo.stdout and "The device works" in demo.stdout
     assert demo.explanations
 
 
 def findings(process):
-    return {line[9:24].strip(): (line[:8].strip(), line[25:]) for line in process.stdout.splitlines()}
+    lines = process.stdout.splitlines()
+    return {line[9:24].strip(): (line[:8].strip(), line[25:]) for line in lines}
 
 
 def test_doctor_reports_the_host(host, build):

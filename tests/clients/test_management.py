@@ -60,7 +60,8 @@ def test_path_records(host):
 def test_tables_longer_than_one_mad(host):
     options = "--link ib --devices 3 --ports 2"
     assert len(set(re.findall(r"port_guid\.+(\w+)", ask(host, "saquery", options)))) == 6
-    assert len(set(re.findall(r"dlid\.+(\d+)\s+slid\.+(\d+)", ask(host, "saquery -p", options)))) == 36
+    paths = re.findall(r"dlid\.+(\d+)\s+slid\.+(\d+)", ask(host, "saquery -p", options))
+    assert len(set(paths)) == 36
 
 
 def test_ibping(host):

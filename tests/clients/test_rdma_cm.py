@@ -32,8 +32,8 @@ def hosts(request, network):
 
 
 def takes_clients(host):
-    """For `ready`. riostream asks for its I/O map only after rlisten(), and librdmacm's thread gives
-    none to a client that comes in between. It is past that once it spins in raccept()."""
+    """For `ready`. riostream asks for its I/O map only after rlisten(), and librdmacm's thread
+    gives none to a client that comes in between. It is past that once it spins in raccept()."""
     server = host.network.processes[-1]
     return listens(host) and ("riostream" not in server.label or server.cpu_ticks > 25)
 
@@ -98,7 +98,8 @@ def test_request_reaches_its_listener_among_several_processes(two_hosts):
     for count, port in enumerate(ports, 1):
         servers.append(server_host.start(f"rping -s -V -C 3 -p {port}"))
         wait_until(lambda n=count: server_host.proc_net("unix").count("/at/") == n, "a listener")
-    clients = [client_host.start(f"rping -c -V -C 3 -p {p} -a {server_host.address}") for p in ports]
+    clients = [client_host.start(f"rping -c -V -C 3 -p {p} -a {server_host.address}")
+               for p in ports]
     for process in clients + servers:
         process.wait()
 

@@ -120,7 +120,9 @@ def test_stock_provider(host, abi):
     )
 
 
-@pytest.mark.parametrize("test", ["tag_bw -s 100000", "ucp_put_lat -s 8", "ucp_fadd", "ucp_get -s 65536"])
+@pytest.mark.parametrize(
+    "test", ["tag_bw -s 100000", "ucp_put_lat -s 8", "ucp_fadd", "ucp_get -s 65536"]
+)
 def test_ucx(host, test):
     command = f"ucx_perftest -n 20 -w 2 -t {test}"
     assert_only_notes(*run_pair(host, host, command, options=STRICT, env=UCX))

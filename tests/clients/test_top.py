@@ -100,7 +100,8 @@ def test_top_shows_rules_and_retries(host):
 def test_top_shows_the_last_error_and_survives_a_stopped_process(host):
     first, second = datagrams(host, 8), datagrams(host, 8)
     os.kill(second.pid, signal.SIGSTOP)
-    wait_until(lambda: top(host)[second.pid] == {"pid": second.pid, "silent": "it is stopped"}, "it")
+    silent = {"pid": second.pid, "silent": "it is stopped"}
+    wait_until(lambda: top(host)[second.pid] == silent, "it")
     assert f"pid {second.pid} is stopped" in command(host, "fault qp-fatal").stderr
     (qp,) = top(host)[first.pid]["qps"]
     assert (qp["state"], qp["sent"], qp["received"]) == ("ERR", 8, 8)
