@@ -1,8 +1,8 @@
+#include "../support/qp_setup.h"
 #include "worker.h"
 
 #define SLOTS    8U
 #define LENGTH   1000U
-#define QKEY     0x1234U
 #define INTERVAL MILLISECOND
 #define ID_SEND  SLOTS
 
@@ -28,26 +28,12 @@ static void post_receive(uint64_t slot)
     check(ibv_post_recv(qp, &work, &(struct ibv_recv_wr *){NULL}) == 0);
 }
 
-static void make_ready(void)
-{
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .qkey = QKEY, .port_num = 1};
-
-    check(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-    attr.qp_state = IBV_QPS_RTR;
-    check(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
-    attr.qp_state = IBV_QPS_RTS;
-    check(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
-}
-
 /* All workers are on one port. */
 static struct ibv_ah *lead_to_own_port(void)
 {
-    struct ibv_port_attr port;
-    struct ibv_ah_attr attr = {.grh.hop_limit = 1, .is_global = 1, .port_num = 1};
+    struct ibv_ah_attr attr;
 
-    check(!ibv_query_port(pd->context, 1, &port) &&
-          !ibv_query_gid(pd->context, 1, 0, &attr.grh.dgid));
-    attr.dlid = port.lid;
+    check(qp_setup_own_address(pd->context, &attr));
     return ibv_create_ah(pd, &attr);
 }
 
@@ -67,7 +53,7 @@ void datagrams_open(struct ibv_context *context)
                                                       .qp_type = IBV_QPT_UD,
                                                       .sq_sig_all = 1});
     check(slots_mr && ah && qp);
-    make_ready();
+    check(qp_setup(qp, qp_setup_defaults()) == 0);
     for (uint64_t slot = 0; slot < SLOTS; slot++)
         post_receive(slot);
     own_seat->datagram_qp = qp->qp_num;
@@ -86,7 +72,7 @@ static void send_one(void)
                                .sg_list = pieces,
                                .num_sge = 2,
                                .opcode = IBV_WR_SEND,
-                               .wr.ud = {ah, number ? number : qp->qp_num, QKEY}};
+                               .wr.ud = {ah, number ? number : qp->qp_num, QP_SETUP_QKEY}};
 
     check(ibv_post_send(qp, &work, &(struct ibv_send_wr *){NULL}) == 0);
     sending = true;

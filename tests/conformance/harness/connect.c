@@ -79,30 +79,6 @@ void aim_at(struct side *side, struct side *peer)
         side_call(side, create_ah_here, NULL, 0);
 }
 
-int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
-{
-    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    const int requester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-    bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
-    bool requests = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
-
-    if (type == IBV_QPT_RAW_PACKET)
-        return IBV_QP_STATE | (state == IBV_QPS_INIT ? IBV_QP_PORT : 0);
-    switch (state) {
-    case IBV_QPS_INIT:
-        return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-               (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-    case IBV_QPS_RTR:
-        return IBV_QP_STATE | (type == IBV_QPT_UD ? 0 : path) | (responds ? responder : 0);
-    case IBV_QPS_RTS:
-        return IBV_QP_STATE | IBV_QP_SQ_PSN | (responds || requests ? IBV_QP_TIMEOUT : 0) |
-               (requests ? requester : 0);
-    default:
-        return IBV_QP_STATE;
-    }
-}
-
 static void modify_here(struct side *side, void *argument)
 {
     int *mask_then_result = argument;
@@ -142,12 +118,16 @@ void expect_state(struct side *side, enum ibv_qp_state state)
     wait_until(query(side).qp_state == state);
 }
 
+static int modify_side(void *side, struct ibv_qp_attr *own_attr, int mask)
+{
+    (void)own_attr;
+    return modify(side, mask);
+}
+
 void advance_to(struct side *side, enum ibv_qp_state state)
 {
-    for (enum ibv_qp_state next = query(side).qp_state + 1; next <= state; next++) {
-        side->attr.qp_state = next;
-        assert_ok(modify(side, required_mask(side->init.qp_type, next)));
-    }
+    assert_ok(qp_setup_walk(modify_side, side, side->init.qp_type, &side->attr,
+                            query(side).qp_state, state));
 }
 
 void create_pair(struct side *a, struct side *b, enum ibv_qp_type type)

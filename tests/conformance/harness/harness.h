@@ -29,11 +29,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../../support/qp_setup.h"
+
 #define COUNT(array)  (sizeof(array) / sizeof((array)[0]))
 #define KIB           1024U
 #define MIB           (1024U * KIB)
 #define GRH_SIZE      40U
-#define QKEY          0x11223344U
+#define QKEY          QP_SETUP_QKEY
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 #define FULL_ACCESS   (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
 
@@ -185,8 +187,6 @@ void advance_to(struct side *side, enum ibv_qp_state state);
 /* Only in the side's own process. */
 void create_qp_ex(struct side *side, struct ibv_qp_init_attr_ex *init);
 
-/* The attributes that a QP requires to enter `state` from the one before. */
-int required_mask(enum ibv_qp_type type, enum ibv_qp_state state);
 struct ibv_ah_attr address_of(const struct side *peer);
 
 /* Applies `side->attr`, and returns what ibv_modify_qp() does. */

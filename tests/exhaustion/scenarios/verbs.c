@@ -6,44 +6,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define QKEY 0x11223344
+#include "../../support/qp_setup.h"
 
 KEEPER(ibv_srq, ibv_destroy_srq(object))
 KEEPER(ibv_mw, ibv_dealloc_mw(object))
 KEEPER(ibv_ah, ibv_destroy_ah(object))
 KEEPER(ibv_xrcd, ibv_close_xrcd(object))
 
-static void move(struct ibv_qp *qp, struct ibv_qp_attr *attributes, enum ibv_qp_state state,
-                 int mask)
-{
-    attributes->qp_state = state;
-    must(ibv_modify_qp(qp, attributes, IBV_QP_STATE | mask));
-}
-
 static void connect_qp(struct ibv_qp *qp, const struct card *other, uint32_t destination)
 {
-    struct ibv_qp_attr attributes = {
-        .port_num = 1,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-        .ah_attr = other->address,
-        .path_mtu = IBV_MTU_1024,
-        .dest_qp_num = destination,
-        .max_dest_rd_atomic = 1,
-        .max_rd_atomic = 1,
-        .min_rnr_timer = 1,
-        .timeout = ACK_TIMEOUT,
-        .retry_cnt = 7,
-        .rnr_retry = 7,
-    };
-    move(qp, &attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    move(qp, &attributes, IBV_QPS_RTR,
-         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-             (qp->qp_type == IBV_QPT_XRC_SEND ? 0
-                                              : IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    if (qp->qp_type != IBV_QPT_XRC_RECV)
-        move(qp, &attributes, IBV_QPS_RTS,
-             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                 IBV_QP_MAX_QP_RD_ATOMIC);
+    struct ibv_qp_attr attributes = qp_setup_defaults();
+    attributes.ah_attr = other->address;
+    attributes.dest_qp_num = destination;
+    attributes.timeout = ACK_TIMEOUT;
+    must(qp_setup(qp, attributes));
 }
 
 /* The first party starts its device first, so that it is known who founds what they share. */
@@ -133,18 +109,16 @@ void play_xrc(bool first)
 static void equip_for_ud(struct party *party)
 {
     struct ibv_qp_init_attr wanted = party_qp_wanted(party, IBV_QPT_UD);
-    struct ibv_qp_attr attributes = {.port_num = 1, .qkey = QKEY};
     party->qp = keep_qp(ibv_create_qp(party->pd, &wanted));
-    move(party->qp, &attributes, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    move(party->qp, &attributes, IBV_QPS_RTR, 0);
-    move(party->qp, &attributes, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+    must(qp_setup(party->qp, qp_setup_defaults()));
 }
 
 /* A datagram may be lost, so it is repeated until the other has it. */
 static void send_until_heard(const struct party *party, struct ibv_ah_attr *address, uint32_t qp)
 {
     struct ibv_send_wr request = {
-        .opcode = IBV_WR_SEND, .wr.ud = {kept_ibv_ah(ibv_create_ah(party->pd, address)), qp, QKEY}};
+        .opcode = IBV_WR_SEND,
+        .wr.ud = {kept_ibv_ah(ibv_create_ah(party->pd, address)), qp, QP_SETUP_QKEY}};
     meet();
     do {
         party_post(party, request, party->memory->source, SMALL);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../../support/qp_setup.h"
 #include "repeat.h"
 
 #define ANSWER_SIZE        304
@@ -238,24 +239,19 @@ static void empty_rings(int side)
     sends->position = receives->position = 0;
 }
 
+/* A fuzzer's command may fail, and the walk goes on. */
+static int modify_side(void *side, struct ibv_qp_attr *attr, int mask)
+{
+    modify(*(int *)side, attr->qp_state, mask);
+    return 0;
+}
+
 void provider_connect(int side)
 {
-    uint32_t initial = IBV_QP_QKEY, receiving = 0, sending = IBV_QP_SQ_PSN;
-    if (provider.type != IBV_QPT_UD) {
-        initial = IBV_QP_ACCESS_FLAGS;
-        receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    }
-    if (provider.type == IBV_QPT_RC || provider.type == IBV_QPT_XRC_SEND) {
-        if (provider.type == IBV_QPT_RC || side == 1)
-            receiving |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-        if (provider.type == IBV_QPT_RC || side == 0)
-            sending |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-        sending |= IBV_QP_TIMEOUT;
-    }
+    bool is_target = provider.type == IBV_QPT_XRC_SEND && side == 1;
     empty_rings(side);
-    modify(side, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | initial);
-    modify(side, IBV_QPS_RTR, receiving);
-    modify(side, IBV_QPS_RTS, sending);
+    qp_setup_walk(modify_side, &side, is_target ? IBV_QPT_XRC_RECV : provider.type,
+                  &(struct ibv_qp_attr){0}, IBV_QPS_RESET, IBV_QPS_RTS);
 }
 
 void provider_start(struct process_file *file, uint32_t options)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "../../support/qp_setup.h"
 #include "core/multicast.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
@@ -76,33 +77,32 @@ static uint32_t peer_qp_number(const struct program *program, enum program_qp wh
     return program->qps[other]->number + program->peer_distance;
 }
 
-static void move(struct qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
+static void move(struct qp *qp, enum ibv_qp_state state)
 {
-    attr->qp_state = state;
-    fuzz_require(qp_modify(qp, attr, IBV_QP_STATE | mask) == 0);
+    fuzz_require(qp_modify(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE) == 0);
+}
+
+static int modify(void *qp, struct ibv_qp_attr *attr, int mask)
+{
+    return qp_modify(qp, attr, mask);
+}
+
+static void advance(struct qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state)
+{
+    fuzz_require(qp_setup_walk(modify, qp, qp->init.type, attr, qp->state, state) == 0);
 }
 
 static void start_connected(struct qp *qp, struct ibv_qp_attr *attr, uint8_t options)
 {
-    int reliable = qp_is_reliable(qp) ? ~0 : 0;
-    int alternate = options & WITH_ALTERNATE_PATH ? IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE : 0;
-    move(qp, attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    move(qp, attr, IBV_QPS_RTR,
-         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-             (reliable & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)));
-    if (!(options & WITH_RTR_ONLY))
-        move(qp, attr, IBV_QPS_RTS,
-             IBV_QP_SQ_PSN | alternate |
-                 (reliable & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                              IBV_QP_MAX_QP_RD_ATOMIC)));
+    advance(qp, attr, options & WITH_RTR_ONLY ? IBV_QPS_RTR : IBV_QPS_RTS);
+    if (options & WITH_ALTERNATE_PATH && !(options & WITH_RTR_ONLY))
+        fuzz_require(qp_modify(qp, attr, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE) == 0);
 }
 
 static void start_datagrams(struct program *program, struct ibv_qp_attr *attr)
 {
     struct qp *qp = program->qps[QP_UD];
-    move(qp, attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-    move(qp, attr, IBV_QPS_RTR, 0);
-    move(qp, attr, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+    advance(qp, attr, IBV_QPS_RTS);
     struct ibv_ah_attr to_group = attr->ah_attr;
     to_group.grh.dgid = program_group;
     fuzz_require(ah_create(program->pd, &attr->ah_attr, &program->ah) == 0);
@@ -113,8 +113,8 @@ static void start_datagrams(struct program *program, struct ibv_qp_attr *attr)
 void program_connect(struct program *program, uint8_t options, const struct hca *peer)
 {
     if (hca_is_iwarp(peer)) {
-        move(program->qps[QP_RC], &(struct ibv_qp_attr){0}, IBV_QPS_INIT, 0);
-        move(program->qps[QP_RC_ON_SRQ], &(struct ibv_qp_attr){0}, IBV_QPS_INIT, 0);
+        move(program->qps[QP_RC], IBV_QPS_INIT);
+        move(program->qps[QP_RC_ON_SRQ], IBV_QPS_INIT);
         return;
     }
     struct ibv_qp_attr attr = {
@@ -299,7 +299,7 @@ void program_stop(struct program *program)
 {
     for (enum program_qp which = 0; which < PROGRAM_QPS; which++)
         if (program->qps[which])
-            move(program->qps[which], &(struct ibv_qp_attr){0}, IBV_QPS_ERR, 0);
+            move(program->qps[which], IBV_QPS_ERR);
     program_poll(program);
     for (uint32_t i = 0; i < program->work_count; i++)
         fuzz_require(program->work[i].completed || !program->work[i].qp);
