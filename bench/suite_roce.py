@@ -28,7 +28,8 @@ UDP_PORT = f":{18600:04X} "
 
 
 def bare_udp(network: Network, pair: Pair, arguments: str) -> float:
-    first, second = (f"taskset -c {core} {tool(network, 'udp')} {arguments}" for core in two_cores())
+    first, second = (f"taskset -c {core} {tool(network, 'udp')} {arguments}"
+                     for core in two_cores())
     here, there = pair.client.address, pair.server.address
     server = pair.server.serve(
         f"{first} {there} {here} server", None, ready=lambda host: UDP_PORT in host.proc_net("udp")
@@ -87,9 +88,8 @@ def lossy_pair(network: Network, percent: int) -> Pair:
     rules = f"tcp flags & (syn | fin) != 0 accept; iif eth0 numgen random mod 100 < {percent} drop"
     for host in hosts:
         host.configure("ip link set eth0 gso_max_segs 1")
-        host.configure(
-            ["nft", f"table inet loss {{ chain c {{ type filter hook input priority 0; {rules}; }}; }}"]
-        )
+        chain = f"chain c {{ type filter hook input priority 0; {rules}; }}"
+        host.configure(["nft", f"table inet loss {{ {chain}; }}"])
     return Pair(*hosts)
 
 
