@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "../../support/qp_setup.h"
 #include "base/random.h"
 #include "os/address.h"
 #include "wire/headers.h"
@@ -213,12 +214,9 @@ bool network_step(void)
     return true;
 }
 
-static void move(struct qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask,
-                 int reliable_mask)
+static int modify(void *qp, struct ibv_qp_attr *attr, int mask)
 {
-    attr->qp_state = state;
-    if (qp_modify(qp, attr, IBV_QP_STATE | mask | (qp_is_reliable(qp) ? reliable_mask : 0)) < 0)
-        fail_msg("%s", cause_text());
+    return qp_modify(qp, attr, mask);
 }
 
 void network_connect(const struct qp_init init[2], struct ibv_qp_attr attr, struct qp *qps[2])
@@ -238,11 +236,7 @@ void network_connect(const struct qp_init init[2], struct ibv_qp_attr attr, stru
             .is_global = 1,
             .port_num = 1,
         };
-        move(qps[i], &attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0);
-        move(qps[i], &attr, IBV_QPS_RTR,
-             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
-             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-        move(qps[i], &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN,
-             IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+        if (qp_setup_walk(modify, qps[i], init[i].type, &attr, IBV_QPS_RESET, IBV_QPS_RTS))
+            fail_msg("%s", cause_text());
     }
 }
