@@ -102,7 +102,8 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	descendant.
 
 *--findings* _file_
-	Append the findings and notes of *--strict* to _file_, as JSON lines.
+	Append the findings and notes of *--strict* to _file_, as JSON lines. A
+	file that cannot be written is refused at the start.
 
 *--require-traffic*
 	Fail if no descendant sent or received a message. *run* stays as the parent.
@@ -111,7 +112,7 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	Inject a fault. May be repeated.
 
 *--capture* _file_
-	Write the traffic to a pcapng file.
+	Write the traffic to a pcapng file, which must be a regular one.
 
 *--patient*
 	Never time out a peer, such as one that is stopped in a debugger.

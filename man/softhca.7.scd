@@ -11,7 +11,7 @@ that variable and the *SOFTHCA_\** options. The library starts when a program
 first looks for a device.
 
 It replaces the public functions of libibverbs, whether a program links that
-library or loads it with *dlopen*(3). It emulates the kernel's device nodes, so
+library or finds them with *dlsym*(3). It emulates the kernel's device nodes, so
 that the stock librdmacm and libibumad run as they are.
 
 # FILES
@@ -34,6 +34,11 @@ allows. *close*(2), *close_range*(2) and *closefrom*(3) spare them, and
 
 A child of *fork*(2) cannot use the QPs or connections that it inherits, but may
 make new ones. A daemon must therefore detach first.
+
+One thread starts with the first QP or connection. It takes no signal, may run
+on any core, and does not keep the process alive. From then on *unshare*(2) of
+the user namespace, and *setns*(2) to a user or mount namespace, fail with
+EINVAL. Connections survive *setuid*(2) and *chroot*(2).
 
 # LIMITS
 

@@ -1,9 +1,14 @@
 #include "os/background.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+
+#include "base/cause.h"
 
 /* glibc ends the process when its count of threads falls to zero, so one that is left out of the
  * count is a daemon thread. The count is exported for debuggers, and no call does this. Looking out
@@ -45,11 +50,32 @@ static void outrank_creator(pthread_t thread)
     pthread_setschedparam(thread, policy, &parameters);
 }
 
-void background_adopt(pthread_t thread)
+static int create(pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    int error = pthread_attr_setsigmask_np(&attributes, &all);
+    if (!error)
+        error = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return error;
+}
+
+int background_start(void *(*run)(void *argument), void *argument)
+{
+    pthread_t thread;
+    int error = create(&thread, run, argument);
+    if (error) {
+        errno = error;
+        return refuse_errno("starting the device's thread");
+    }
     if (thread_count)
         atomic_fetch_sub(thread_count, 1);
+    /* The new thread could not do these itself, since it may not get to run without them. */
     free_from_cores(thread);
     outrank_creator(thread);
     pthread_detach(thread);
+    return 0;
 }

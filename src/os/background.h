@@ -1,8 +1,6 @@
-/* Keeps a thread of the library's out of the program's way. An adapter is no thread: it needs no
- * core of the program's, and does not keep the process alive. */
+/* A thread of the library's that keeps out of the program's way. An adapter is no thread: it takes
+ * no signal, needs no core of the program's, and does not keep the process alive. */
 #pragma once
 
-#include <pthread.h>
-
-/* Call it from the thread that has just started `thread`, which must never end. */
-void background_adopt(pthread_t thread);
+/* `run` must never return. */
+int background_start(void *(*run)(void *argument), void *argument);

@@ -1,6 +1,7 @@
 #include "os/loop.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -200,7 +201,13 @@ bool loop_wait(const struct loop *loop, uint64_t timeout)
     struct pollfd set = {.fd = loop->fd, .events = POLLIN};
     struct timespec limit = {.tv_sec = (time_t)(timeout / SECOND),
                              .tv_nsec = (long)(timeout % SECOND)};
-    return ppoll(&set, 1, timeout == NEVER ? NULL : &limit, NULL) != 0;
+    int ready = ppoll(&set, 1, timeout == NEVER ? NULL : &limit, NULL);
+    /* Linux refuses poll to a process that has set RLIMIT_NOFILE to 0, as sandboxes do. */
+    if (ready < 0 && errno == EINVAL)
+        ready =
+            epoll_wait(loop->fd, &(struct epoll_event){0}, 1,
+                       timeout == NEVER ? -1 : (int)min_u64(timeout / MILLISECOND + 1, INT_MAX));
+    return ready != 0;
 }
 
 void loop_wake(struct loop *loop)

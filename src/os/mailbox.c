@@ -24,7 +24,7 @@ uint64_t mailboxes_posted(void)
 
 int mailbox_open(struct mailbox *mailbox)
 {
-    *mailbox = (struct mailbox){.fd = eventfd(0, EFD_CLOEXEC)};
+    *mailbox = (struct mailbox){.fd = eventfd(0, EFD_CLOEXEC), .holders = 1};
     if (mailbox->fd < 0)
         return refuse_errno("eventfd");
     lock_init_leaf(&mailbox->lock);
@@ -50,9 +50,30 @@ int mailbox_hand_over(struct mailbox *mailbox)
 void mailbox_close(struct mailbox *mailbox)
 {
     list_remove(&mailbox->link);
-    sem_destroy(&mailbox->arrivals);
+    lock_acquire(&mailbox->lock);
+    mailbox->count = 0;
     fd_close(mailbox->fd);
+    mailbox->fd = -1;
+    lock_release(&mailbox->lock);
     free(mailbox->letters);
+}
+
+void mailbox_hold(struct mailbox *mailbox)
+{
+    mailbox->holders++;
+}
+
+void mailbox_drop(void *mailbox)
+{
+    struct mailbox *held = mailbox;
+    if (--held->holders == 0)
+        free(held->container);
+}
+
+void mailbox_free(struct mailbox *mailbox, void *container)
+{
+    mailbox->container = container;
+    mailbox_drop(mailbox);
 }
 
 static struct letter *letter_at(const struct mailbox *mailbox, uint32_t index)

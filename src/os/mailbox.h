@@ -15,17 +15,28 @@ struct letter {
 
 struct mailbox {
     struct list link; /* All mailboxes, for fork. */
-    int fd;           /* The program may poll it, and make it non-blocking. */
+    _Atomic int fd;   /* The program may poll it, and make it non-blocking. */
     struct lock lock;
     struct letter *letters;
     uint32_t capacity, first;
     _Atomic uint32_t count; /* May be read without the lock. */
     uint32_t sleepers;
     sem_t arrivals;
+    _Atomic uint32_t
+        holders; /* Its owner, and the threads between mailbox_hold and mailbox_drop. */
+    void *container;
 };
 
 int mailbox_open(struct mailbox *mailbox);
 void mailbox_close(struct mailbox *mailbox);
+
+/* The program may close a context or a channel while one of its threads waits on it, as it may
+ * close a descriptor under read(). That thread goes on waiting, and holds the mailbox meanwhile.
+ * The owner of a closed mailbox calls mailbox_free on the allocation around it, which goes with the
+ * last hold. mailbox_drop suits pthread_cleanup_push. */
+void mailbox_hold(struct mailbox *mailbox);
+void mailbox_drop(void *mailbox);
+void mailbox_free(struct mailbox *mailbox, void *container);
 
 /* Returns the descriptor, now the program's to close, and goes on with a kept copy of it. */
 int mailbox_hand_over(struct mailbox *mailbox);

@@ -8,6 +8,7 @@
 #include "frontend/uverbs/uverbs.h"
 #include "frontend/verbs/graveyard.h"
 #include "frontend/verbs/verbs.h"
+#include "os/crc.h"
 #include "os/libc.h"
 #include "preload/lookup.h"
 
@@ -142,6 +143,10 @@ DEFINE(struct ibv_device **, ibv_get_device_list, (int *count))
 {
     struct hca *hca;
     int error = device_get(&hca);
+    /* libibverbs loads its providers here. Later the program may have changed its root folder. If
+     * this fails, whatever needs checksums tries again and says why. */
+    if (!error && (hca->settings.link != LINK_IB || hca->settings.capture))
+        crc_load();
     if (error || is_native())
         return verbs_get_device_list(hca, error, count);
     PASS_ON(ibv_get_device_list, NULL, (count));

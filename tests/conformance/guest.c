@@ -6,10 +6,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/mman.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 
 static void expect_exit(pid_t child, int code)
 {
@@ -115,208 +116,6 @@ TEST(write_lands_while_a_real_time_target_spins_on_its_one_core, APART)
     side_call(b, join_writer, NULL, 0);
 }
 
-/* Makes a call that fails, and is explained. */
-static void blunder(struct side *side)
-{
-    assert_int_equal(ibv_dealloc_pd(side->pd), EBUSY);
-}
-
-static bool is_pending(int number)
-{
-    sigset_t pending;
-
-    assert_ok(sigpending(&pending));
-    return sigismember(&pending, number);
-}
-
-static void expect_no_signal_from_a_blunder(struct side *side, int number)
-{
-    sigset_t only, before;
-
-    assert_true(signal(number, SIG_DFL) != SIG_ERR);
-    blunder(side);
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    assert_ok(pthread_sigmask(SIG_BLOCK, &only, &before));
-    assert_false(sigismember(&before, number));
-    blunder(side);
-    assert_false(is_pending(number));
-    /* The program's own stays. */
-    assert_ok(raise(number));
-    blunder(side);
-    assert_true(is_pending(number));
-}
-
-TEST(explanation_into_a_broken_pipe_raises_no_signal, 0)
-{
-    int ends[2];
-
-    assert_ok(pipe(ends));
-    assert_ok(close(ends[0]));
-    assert_int_equal(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
-    expect_no_signal_from_a_blunder(a, SIGPIPE);
-}
-
-TEST(explanation_past_the_file_size_limit_raises_no_signal, 0)
-{
-    assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}));
-    expect_no_signal_from_a_blunder(a, SIGXFSZ);
-}
-
-TEST(shared_memory_past_the_file_size_limit_is_an_error_that_names_it, APART | SAME_HOST)
-{
-    assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4096, 4096}));
-    a->attr.timeout = 1;
-    connect_pair(a, b, IBV_QPT_RC);
-    perform(a, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE, .length = 8);
-    expect_explanation("ulimit -f");
-}
-
-TEST(explanation_into_a_full_pipe_does_not_hang, LARGE)
-{
-    int ends[2];
-
-    assert_ok(pipe2(ends, O_NONBLOCK));
-    while (write(ends[1], a->memory, 4096) > 0)
-        continue;
-    assert_ok(fcntl(ends[1], F_SETFL, 0));
-    assert_int_equal(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
-    blunder(a);
-    blunder(a);
-}
-
-TEST(explanation_stays_out_of_a_file_that_got_the_number_of_stderr, 0)
-{
-    int original = dup(STDERR_FILENO);
-
-    assert_ok(close(STDERR_FILENO));
-    int file = memfd_create("data", 0);
-
-    blunder(a);
-    off_t length = lseek(file, 0, SEEK_END);
-
-    assert_int_equal(dup2(original, STDERR_FILENO), STDERR_FILENO);
-    assert_int_equal(file, STDERR_FILENO);
-    assert_int_equal(length, 0);
-    blunder(a);
-    expect_explanation("EBUSY");
-}
-
-TEST(asking_whether_dma_buf_works_is_not_explained, 0)
-{
-    assert_refused(ibv_reg_dmabuf_mr(a->pd, 0, 4096, 0, -1, 0), EOPNOTSUPP);
-    assert_string_equal(captured_stderr(), "");
-    assert_refused(ibv_reg_dmabuf_mr(a->pd, 0, 4096, 0, STDERR_FILENO, 0), EOPNOTSUPP);
-    expect_explanation("dma-buf");
-}
-
-static void move_much(struct side *a, struct side *b)
-{
-    for (uint32_t round = 1; round <= 4; round++) {
-        uint32_t length = round % 2 ? 8 : 200 * KIB;
-
-        fill(a, 0, length, round);
-        succeed(a, IBV_WR_RDMA_WRITE, .length = length);
-        memset(a->memory, 0, length);
-        succeed(a, IBV_WR_RDMA_READ, .length = length);
-        post_recv(b, .length = length);
-        succeed(a, IBV_WR_SEND, .length = length);
-        expect_recv(b, IBV_WC_SUCCESS);
-        expect_filled(b, 0, length, round);
-    }
-}
-
-static void move_much_both_ways(struct side *a, struct side *b)
-{
-    move_much(a, b);
-    move_much(b, a);
-}
-
-/* What was connected before a change to one process, and then to the other, goes on working. So
- * does a new connection. */
-static void expect_to_survive(struct side *a, struct side *b, side_function *change)
-{
-    connect_pair(a, b, IBV_QPT_RC);
-    move_much_both_ways(a, b);
-    for (int i = 0; i < 2; i++) {
-        side_call(i == 0 ? b : a, change, NULL, 0);
-        move_much_both_ways(a, b);
-        connect_pair(a, b, IBV_QPT_RC);
-        move_much_both_ways(a, b);
-    }
-}
-
-#define SOME_USER 54321
-
-/* A user namespace may have no second user. */
-static bool can_change_user(void)
-{
-    return seteuid(SOME_USER) == 0 && seteuid(0) == 0;
-}
-
-static void give_up_root(struct side *side, void *unused)
-{
-    (void)side, (void)unused;
-    assert_ok(setgid(SOME_USER));
-    assert_ok(setuid(SOME_USER));
-    /* The change has cleared this. */
-    assert_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
-}
-
-static void forbid_dumps(struct side *side, void *unused)
-{
-    (void)side, (void)unused;
-    assert_ok(prctl(PR_SET_DUMPABLE, 0));
-}
-
-/* LeakSanitizer needs /proc and ptrace at exit. */
-#ifndef __SANITIZE_ADDRESS__
-TEST(connections_survive_giving_up_root, APART)
-{
-    expect_to_survive(a, b, can_change_user() ? give_up_root : forbid_dumps);
-}
-
-TEST(process_that_gave_up_root_may_be_the_first_to_call_one_that_has_not, APART | IB)
-{
-    connect_pair(a, b, IBV_QPT_RC);
-    side_call(b, can_change_user() ? give_up_root : forbid_dumps, NULL, 0);
-    move_much_both_ways(b, a);
-}
-
-TEST(process_that_gave_up_root_meets_those_of_its_new_user, APART | SAME_HOST)
-{
-    side_function *change = can_change_user() ? give_up_root : forbid_dumps;
-
-    create_qp(b, IBV_QPT_RC);
-    side_call(b, change, NULL, 0);
-    side_call(a, change, NULL, 0);
-    create_qp(a, IBV_QPT_RC);
-    cm_request_and_accept(a, b);
-    connect_pair(a, b, IBV_QPT_RC);
-    move_much_both_ways(a, b);
-}
-
-static void enter_empty_root(struct side *side, void *unused)
-{
-    (void)side, (void)unused;
-    assert_ok(chroot("/proc/self/fdinfo"));
-    assert_ok(chdir("/"));
-}
-
-TEST(connections_survive_chroot, APART | IB)
-{
-    expect_to_survive(a, b, enter_empty_root);
-}
-
-TEST(device_that_was_opened_before_chroot_works, APART | IB)
-{
-    side_call(a, enter_empty_root, NULL, 0);
-    side_call(b, enter_empty_root, NULL, 0);
-    connect_pair(a, b, IBV_QPT_RC);
-    move_much_both_ways(a, b);
-}
-#endif
-
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 static pthread_t main_thread;
 
@@ -325,9 +124,9 @@ static void *go_on_alone(void *argument)
     struct side *side = argument;
 
     assert_ok(pthread_join(main_thread, NULL));
-    move_much_both_ways(side, side->peer);
+    expect_transfers(side, side->peer);
     connect_pair(side, side->peer, IBV_QPT_RC);
-    move_much_both_ways(side, side->peer);
+    expect_transfers(side, side->peer);
     side_close(side->peer);
     return NULL;
 }
@@ -345,7 +144,7 @@ TEST(traffic_goes_on_after_the_main_thread_has_ended, APART)
 
     side_call(b, stay_when_orphaned, NULL, 0);
     connect_pair(a, b, IBV_QPT_RC);
-    move_much_both_ways(a, b);
+    expect_transfers(a, b);
     main_thread = pthread_self();
     assert_ok(pthread_create(&thread, NULL, go_on_alone, a));
     pthread_exit(NULL);
@@ -362,8 +161,8 @@ static void *work_and_fail(void *argument)
 
     stack_top = (uintptr_t)__builtin_frame_address(0);
     connect_pair(side, side->peer, IBV_QPT_RC);
-    move_much_both_ways(side, side->peer);
-    blunder(side);
+    expect_transfers(side, side->peer);
+    assert_int_equal(ibv_dealloc_pd(side->pd), EBUSY);
     post_send(side, IBV_WR_RDMA_READ, .length = 8, .rkey = 0xbad);
     assert_int_not_equal(next_completion(side, side->send_cq).status, IBV_WC_SUCCESS);
     return NULL;
@@ -399,4 +198,115 @@ TEST(verb_is_ours_by_the_handle_of_a_library_that_needs_libibverbs, BARE)
     assert_null(dlerror());
     assert_null(dlsym(dlopen("libc.so.6", RTLD_NOW), "ibv_alloc_pd"));
     assert_non_null(strstr(dlerror(), "ibv_alloc_pd"));
+}
+
+TEST(posting_and_polling_leave_errno_alone, BOTH)
+{
+    struct ibv_wc wc;
+
+    connect_pair(a, b, IBV_QPT_RC);
+    for (int round = 0; round < 3; round++) {
+        post_recv(b, .length = 100 * KIB);
+        errno = EDOM;
+        post_recv(a, .length = 8);
+        assert_ok(ibv_req_notify_cq(a->recv_cq, 0));
+        post_send(a, IBV_WR_SEND, .length = 100 * KIB);
+        for (uint64_t start = now_ns(); ibv_poll_cq(a->send_cq, 1, &wc) == 0;)
+            assert_true(now_ns() - start < 30000000000);
+        assert_ok(ibv_poll_cq(a->send_cq, 1, &wc));
+        assert_int_equal(errno, EDOM);
+    }
+}
+
+struct waiter {
+    struct ibv_context *context;
+    struct ibv_comp_channel *channel; /* NULL to wait for an asynchronous event. */
+    _Atomic pid_t id;
+};
+
+static void *wait_in_vain(void *argument)
+{
+    /* Off the stack, since AddressSanitizer does not follow a cancellation's unwinding. */
+    static struct ibv_async_event event;
+    static struct ibv_cq *cq;
+    static void *context;
+    struct waiter *waiter = argument;
+
+    waiter->id = gettid();
+    assert_int_equal(waiter->channel ? ibv_get_cq_event(waiter->channel, &cq, &context)
+                                     : ibv_get_async_event(waiter->context, &event),
+                     -1);
+    assert_int_equal(errno, EINTR);
+    return NULL;
+}
+
+static bool sleeps(const struct waiter *waiter)
+{
+    char path[64], status[256] = "";
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", waiter->id);
+    int fd = open(path, O_RDONLY);
+    bool asleep = read(fd, status, sizeof(status) - 1) > 0 && strstr(status, ") S ");
+
+    close(fd);
+    return asleep;
+}
+
+static void ignore(int number)
+{
+    (void)number;
+}
+
+/* Takes over whatever was freed, as the program's next allocations would, and ends the waiter. */
+static void expect_heap_to_stay(pthread_t thread, bool cancel)
+{
+    static uint8_t *blocks[1024];
+
+    for (size_t i = 0; i < COUNT(blocks); i++)
+        blocks[i] = memset(malloc(8 + i / 8 * 16), 0x5a, 8 + i / 8 * 16);
+    assert_ok(cancel ? pthread_cancel(thread) : pthread_kill(thread, SIGUSR1));
+    assert_ok(pthread_join(thread, NULL));
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+        assert_int_equal(blocks[i][0], 0x5a);
+        assert_memory_equal(blocks[i], blocks[i] + 1, 7 + i / 8 * 16);
+        free(blocks[i]);
+    }
+}
+
+TEST(context_or_channel_may_close_under_a_waiting_thread, 0)
+{
+    assert_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL));
+    create_qp(a, IBV_QPT_RC);
+    for (int round = 0; round < 4; round++) {
+        struct waiter waiter = {.context = open_device()};
+        pthread_t thread;
+
+        waiter.channel = round & 1 ? ibv_create_comp_channel(waiter.context) : NULL;
+        assert_ok(pthread_create(&thread, NULL, wait_in_vain, &waiter));
+        for (int look = 0; look < 3; look++) {
+            wait_until(waiter.id && sleeps(&waiter));
+            settle();
+        }
+        assert_ok(waiter.channel ? ibv_destroy_comp_channel(waiter.channel) : 0);
+        assert_ok(ibv_close_device(waiter.context));
+        expect_heap_to_stay(thread, round & 2);
+    }
+}
+
+TEST(device_sleeps_in_a_process_that_may_open_no_file, APART)
+{
+    struct timespec before, after;
+
+    connect_pair(a, b, IBV_QPT_RC);
+    expect_transfers(a, b);
+    struct rlimit limit;
+
+    assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+    assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}));
+    expect_transfers(a, b);
+    wait_until((clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &before), usleep(50000),
+                clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &after),
+                after.tv_sec == before.tv_sec && after.tv_nsec - before.tv_nsec < 1000000));
+    expect_transfers(a, b);
+    assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 }

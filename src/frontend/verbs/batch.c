@@ -269,10 +269,12 @@ static HOT int wr_complete(struct ibv_qp_ex *extended)
         lock_release(&qp->batch->lock);
         return EINVAL;
     }
+    int saved_errno = errno;
     engine_lock(qp->core->engine);
     int error = post_drafts(qp->core, qp->batch);
     engine_unlock(qp->core->engine);
     lock_release(&qp->batch->lock);
+    errno = saved_errno;
     return end_with_errno("ibv_wr_complete", error);
 }
 

@@ -140,7 +140,7 @@ static void opening_release(struct opening *opening)
     list_remove(&opening->link);
     context_close(&opening->core);
     mailbox_close(&opening->events);
-    free(opening);
+    mailbox_free(&opening->events, opening);
 }
 
 static void context_attach(struct user_context *context, struct opening *opening, int command_fd)

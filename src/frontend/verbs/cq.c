@@ -100,19 +100,22 @@ int verbs_destroy_cq(struct ibv_cq *public)
 static HOT int poll_cq(struct ibv_cq *public, int limit, struct ibv_wc *wcs)
 {
     struct user_cq *cq = USER(cq, public);
+    int saved_errno = errno;
     struct engine *engine = seat_lock(&cq->core->seat);
-    return cursor_end_poll(engine, "ibv_poll_cq", cq_poll(cq->core, limit, wcs));
+    return cursor_end_poll(engine, "ibv_poll_cq", cq_poll(cq->core, limit, wcs), saved_errno);
 }
 
 static int req_notify_cq(struct ibv_cq *public, int solicited_only)
 {
     struct user_cq *cq = USER(cq, public);
+    int saved_errno = errno;
     struct engine *engine = seat_lock(&cq->core->seat);
     if (public->channel)
         atomic_store_explicit(&USER(channel, public->channel)->last_armed, engine,
                               memory_order_relaxed);
     cq_arm(cq->core, solicited_only ? CQ_SOLICITED : CQ_ANY, 1);
     engine_unlock(engine);
+    errno = saved_errno;
     return 0;
 }
 

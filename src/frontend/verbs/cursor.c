@@ -9,8 +9,10 @@ static struct user_cq *user_cq(struct ibv_cq_ex *extended)
 
 static HOT OUT_OF_LINE int advance(struct user_cq *cq, const char *function)
 {
+    int saved_errno = errno;
     struct engine *engine = seat_lock(&cq->core->seat);
-    int result = cursor_end_poll(engine, function, cq_poll_entry(cq->core, &cq->current));
+    int result =
+        cursor_end_poll(engine, function, cq_poll_entry(cq->core, &cq->current), saved_errno);
     if (result <= 0)
         return result == 0 ? ENOENT : -result;
     cq->extended.wr_id = cq->current.wc.wr_id;

@@ -5,13 +5,15 @@
 
 void cursor_install(struct ibv_cq_ex *cq);
 
-/* Unlocks the engine after either kind of poll, and passes on what the core returned. */
-static inline int cursor_end_poll(struct engine *engine, const char *function, int result)
+/* Unlocks the engine after either kind of poll, and passes on what the core returned. A provider
+ * polls and posts with no system call, so a success leaves errno as the program had it. */
+static inline int cursor_end_poll(struct engine *engine, const char *function, int result,
+                                  int saved_errno)
 {
-    if (result == 0) {
+    if (result == 0)
         engine_unlock_idle(engine);
-        return 0;
-    }
-    engine_unlock(engine);
-    return likely(result > 0) ? result : -verbs_fail(function, result);
+    else
+        engine_unlock(engine);
+    errno = saved_errno;
+    return likely(result >= 0) ? result : -verbs_fail(function, result);
 }

@@ -1,5 +1,6 @@
 #include "frontend/verbs/events.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -159,7 +160,7 @@ static void event_deliver(struct letter letter, struct ibv_async_event *event)
         event->element.port_num = (int)(letter.value >> 32);
 }
 
-int verbs_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+static int wait_for_event(struct ibv_context *context, struct ibv_async_event *event)
 {
     struct letter letter;
     struct hca *hca = context_lock(context);
@@ -170,6 +171,17 @@ int verbs_get_async_event(struct ibv_context *context, struct ibv_async_event *e
     if (!error)
         event_deliver(letter, event);
     hca_unlock(hca);
+    return error;
+}
+
+int verbs_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    struct mailbox *mailbox = &opening_of(context)->events;
+    int error;
+    mailbox_hold(mailbox);
+    pthread_cleanup_push(mailbox_drop, mailbox);
+    error = wait_for_event(context, event);
+    pthread_cleanup_pop(true);
     return end_wait("ibv_get_async_event", error);
 }
 
@@ -205,7 +217,7 @@ int verbs_destroy_comp_channel(struct ibv_comp_channel *public)
         mailbox_close(&channel->mailbox);
     hca_unlock(channel->hca);
     if (!error)
-        free(channel);
+        mailbox_free(&channel->mailbox, channel);
     return end_with_errno("ibv_destroy_comp_channel", error);
 }
 
@@ -248,9 +260,9 @@ static bool take_notification(struct mailbox *mailbox, struct ibv_cq **cq, void 
     return found;
 }
 
-int verbs_get_cq_event(struct ibv_comp_channel *public, struct ibv_cq **cq, void **cq_context)
+static int wait_for_notification(struct user_channel *channel, struct ibv_cq **cq,
+                                 void **cq_context)
 {
-    struct user_channel *channel = USER(channel, public);
     if (mailbox_would_wait(&channel->mailbox)) {
         struct engine *engine = engine_lock_at(&channel->last_armed);
         engine_prepare_to_sleep(engine, &channel->mailbox.count);
@@ -259,6 +271,17 @@ int verbs_get_cq_event(struct ibv_comp_channel *public, struct ibv_cq **cq, void
     int error = 0;
     while (!error && !take_notification(&channel->mailbox, cq, cq_context))
         error = mailbox_wait(&channel->mailbox);
+    return error;
+}
+
+int verbs_get_cq_event(struct ibv_comp_channel *public, struct ibv_cq **cq, void **cq_context)
+{
+    struct user_channel *channel = USER(channel, public);
+    int error;
+    mailbox_hold(&channel->mailbox);
+    pthread_cleanup_push(mailbox_drop, &channel->mailbox);
+    error = wait_for_notification(channel, cq, cq_context);
+    pthread_cleanup_pop(true);
     return end_wait("ibv_get_cq_event", error);
 }
 

@@ -5,7 +5,7 @@
 static HOT int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
     struct qp *qp = USER(qp, public)->core;
-    int status = 0;
+    int status = 0, saved_errno = errno;
     engine_lock(qp->engine);
     for (; wr; wr = wr->next) {
         /* Explained at once, since executing the earlier requests may record other causes. */
@@ -17,6 +17,7 @@ static HOT int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct i
     }
     qp_progress(qp);
     engine_unlock(qp->engine);
+    errno = status ? status : saved_errno;
     return status;
 }
 
@@ -32,18 +33,22 @@ static int end_receive(const char *function, int error)
 static HOT int post_recv(struct ibv_qp *public, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     struct qp *qp = USER(qp, public)->core;
+    int saved_errno = errno;
     engine_lock(qp->engine);
     int error = qp_post_receive(qp, wr, bad);
     engine_unlock(qp->engine);
+    errno = saved_errno;
     return end_receive("ibv_post_recv", error);
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     struct srq *core = USER(srq, srq)->core;
+    int saved_errno = errno;
     struct engine *engine = seat_lock(&core->seat);
     int error = srq_post(core, wr, bad);
     engine_unlock(engine);
+    errno = saved_errno;
     return end_receive("ibv_post_srq_recv", error);
 }
 

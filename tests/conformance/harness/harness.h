@@ -270,6 +270,9 @@ void expect_no_completion(struct side *side);
 /* Sends one message and checks that it arrives. */
 void expect_delivery(struct side *from, struct side *to);
 
+/* Checks small and large WRITEs, READs and SENDs, each way. */
+void expect_transfers(struct side *a, struct side *b);
+
 /* Steps from 0 through the lengths on either side of each likely threshold, to above 1 MiB. */
 uint32_t next_size(const struct side *side, uint32_t size);
 

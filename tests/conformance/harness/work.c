@@ -221,3 +221,25 @@ uint32_t next_size(const struct side *side, uint32_t size)
     }
     return next;
 }
+
+static void transfer_much(struct side *a, struct side *b)
+{
+    for (uint32_t round = 1; round <= 4; round++) {
+        uint32_t length = round % 2 ? 8 : 200 * KIB;
+
+        fill(a, 0, length, round);
+        succeed(a, IBV_WR_RDMA_WRITE, .length = length);
+        memset(a->memory, 0, length);
+        succeed(a, IBV_WR_RDMA_READ, .length = length);
+        post_recv(b, .length = length);
+        succeed(a, IBV_WR_SEND, .length = length);
+        expect_recv(b, IBV_WC_SUCCESS);
+        expect_filled(b, 0, length, round);
+    }
+}
+
+void expect_transfers(struct side *a, struct side *b)
+{
+    transfer_much(a, b);
+    transfer_much(b, a);
+}
