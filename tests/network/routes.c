@@ -1,4 +1,5 @@
 /* What a path takes from its route, and the addresses that cannot be given to a QP. */
+#include "../support/qp_setup.h"
 #include "host.h"
 
 #include <pthread.h>
@@ -34,9 +35,7 @@ static int try_path(const char *source, const char *destination, bool with_handl
                     .is_global = 1,
                     .port_num = 1},
     };
-    int error = ibv_modify_qp(id->qp, &attr,
-                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    int error = ibv_modify_qp(id->qp, &attr, required_mask(IBV_QPT_RC, IBV_QPS_RTR));
     if (with_handle) {
         struct ibv_ah *ah = ibv_create_ah(id->pd, &attr.ah_attr);
         assert_int_equal(ah ? ibv_destroy_ah(ah) : errno, error);

@@ -1,13 +1,12 @@
 /* Probes of libibverbs: ports, addresses, and the making and changing of objects. */
+#include "../../support/qp_setup.h"
 #include "probe.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
 
-#define TO_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-#define TO_RTR                                                                                     \
-    (IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |                \
-     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define TO_INIT required_mask(IBV_QPT_RC, IBV_QPS_INIT)
+#define TO_RTR  required_mask(IBV_QPT_RC, IBV_QPS_RTR)
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
