@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,6 +10,9 @@
 #include <string.h>
 
 #include "base/cause.h"
+
+/* The default follows `ulimit -s`, and may be more than mlockall or `ulimit -v` leaves room for. */
+#define STACK_SIZE (512 * 1024)
 
 /* glibc ends the process when its count of threads falls to zero, so one that is left out of the
  * count is a daemon thread. The count is exported for debuggers, and no call does this. Looking out
@@ -50,12 +54,25 @@ static void outrank_creator(pthread_t thread)
     pthread_setschedparam(thread, policy, &parameters);
 }
 
+/* glibc takes the thread-local variables of every module out of a thread's stack. */
+static int add_thread_locals(struct dl_phdr_info *module, size_t unused, void *size)
+{
+    (void)unused;
+    for (int i = 0; i < module->dlpi_phnum; i++)
+        if (module->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)size += module->dlpi_phdr[i].p_memsz + module->dlpi_phdr[i].p_align;
+    return 0;
+}
+
 static int create(pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
     sigset_t all;
     sigfillset(&all);
+    size_t size = STACK_SIZE;
+    dl_iterate_phdr(add_thread_locals, &size);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, size);
     int error = pthread_attr_setsigmask_np(&attributes, &all);
     if (!error)
         error = pthread_create(thread, &attributes, run, argument);

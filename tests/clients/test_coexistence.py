@@ -117,3 +117,8 @@ def test_python_loads_the_verbs_by_name_and_starts_children(host):
 def test_a_program_that_never_opens_the_device_gets_no_thread_or_descriptor(host):
     listing = "find /proc/self/fd /proc/self/task -mindepth 1 -maxdepth 1 -printf x"
     assert host.run(listing).stdout == host.run(listing, None).stdout
+
+
+@pytest.mark.parametrize("options", ["--strict", "--require-traffic --capture file"])
+def test_options_leave_the_program_its_stack_and_errno(host, build, options):
+    host.run([build / "tests/conformance/conformance", "*@(little_stack|errno_alone)*"], options)

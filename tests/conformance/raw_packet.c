@@ -278,10 +278,13 @@ TEST(hashing_qp_has_no_receive_queue_and_a_wq_change_needs_a_mask, ROCE)
             a->context, &(struct ibv_rwq_ind_table_init_attr){.ind_tbl = &wq}),
         .rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, 40, a->memory, IBV_RX_HASH_SRC_IPV4},
     };
+    struct ibv_qp *qp = ibv_create_qp_ex(a->context, &init);
 
-    assert_non_null(ibv_create_qp_ex(a->context, &init));
+    assert_non_null(qp);
     init.cap.max_recv_wr = 1;
     assert_refused(ibv_create_qp_ex(a->context, &init), EINVAL);
+    assert_ok(ibv_destroy_qp(qp));
+    assert_ok(ibv_destroy_rwq_ind_table(init.rwq_ind_tbl));
 }
 
 TEST(infiniband_port_has_no_raw_packet_qps, LIDS)

@@ -1,5 +1,5 @@
-/* How every test and benchmark takes a QP from RESET to RTS. It knows only the public verbs API, and
- * so is no copy of the product's own table of transitions. */
+/* How every test and benchmark takes a QP from RESET to RTS. It knows only the public verbs API,
+ * and so is no copy of the product's own table of transitions. */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -94,6 +94,39 @@ static enum send_result delay(struct ib_transport *ib, const struct delayed_pack
     return SEND_DONE;
 }
 
+static enum send_result send_now_or_later(struct route *route, const struct packet *packet,
+                                          const struct buffer *payload,
+                                          const struct fault_subject *subject, bool garbled)
+{
+    struct hca *hca = route->ib->hca;
+    struct treatment treatment = {garbled, fault_strike(hca, FAULT_DUPLICATE, subject)};
+    const struct fault *late = fault_strike(hca, FAULT_DELAY, subject);
+    if (!late)
+        return send_treated(route, packet, payload, treatment);
+    return delay(route->ib,
+                 &(struct delayed_packet){.due = hca_now(hca) + late->rule.delay,
+                                          .treatment = treatment,
+                                          .route = *route,
+                                          .packet = *packet,
+                                          .path = *packet->path},
+                 payload);
+}
+
+/* Out of line, so that only a damaged packet takes this much of the program's stack. */
+static OUT_OF_LINE enum send_result send_flipped(struct route *route, const struct packet *packet,
+                                                 const struct buffer *payload,
+                                                 const struct fault_subject *subject,
+                                                 struct fault *damage)
+{
+    uint8_t bytes[LARGEST_PAYLOAD];
+    struct buffer changed;
+    if (!buffer_read(payload, bytes))
+        return SEND_FAULT;
+    fault_flip_bit(damage, bytes, payload->length);
+    buffer_from_memory(&changed, bytes, payload->length);
+    return send_now_or_later(route, packet, &changed, subject, false);
+}
+
 static enum send_result treat(struct route *route, const struct packet *packet,
                               const struct buffer *payload)
 {
@@ -112,28 +145,10 @@ static enum send_result treat(struct route *route, const struct packet *packet,
     if (fault_strike(hca, FAULT_PARTITION, &subject) || fault_strike(hca, FAULT_DROP, &subject))
         return SEND_LOST;
 
-    uint8_t bytes[LARGEST_PAYLOAD];
-    struct buffer changed;
     struct fault *damage = fault_strike(hca, FAULT_CORRUPT, &subject);
-    if (damage && damage->rule.good_crc && payload->length > 0) {
-        if (!buffer_read(payload, bytes))
-            return SEND_FAULT;
-        fault_flip_bit(damage, bytes, payload->length);
-        buffer_from_memory(&changed, bytes, payload->length);
-        payload = &changed;
-    }
-    struct treatment treatment = {.garbled = damage && !damage->rule.good_crc,
-                                  .twice = fault_strike(hca, FAULT_DUPLICATE, &subject)};
-    const struct fault *late = fault_strike(hca, FAULT_DELAY, &subject);
-    if (!late)
-        return send_treated(route, packet, payload, treatment);
-    return delay(ib,
-                 &(struct delayed_packet){.due = hca_now(hca) + late->rule.delay,
-                                          .treatment = treatment,
-                                          .route = *route,
-                                          .packet = *packet,
-                                          .path = *packet->path},
-                 payload);
+    if (damage && damage->rule.good_crc && payload->length > 0)
+        return send_flipped(route, packet, payload, &subject, damage);
+    return send_now_or_later(route, packet, payload, &subject, damage && !damage->rule.good_crc);
 }
 
 /* A packet that finds no room will come again, and must count only then. */
