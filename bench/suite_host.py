@@ -84,6 +84,12 @@ def costs(network: Network, pair: Pair) -> Iterator[Comparison]:
         "latency among 10,000 QPs and 100,000 MRs", "us", cost("latency 10000 100000"),
         "one of each", cost("latency 0 0"), at_most=1.2,
     )
+    for sizes, least, most in ("64 B", 64, 64), ("16 B to 16 KiB", 16, 16384):
+        yield Comparison(
+            f"malloc and free of {sizes}, among 10,000 MRs", "x",
+            partial(figure, pair.server, f"{tool(network, 'heap')} {least} {most}", ""),
+            "glibc's own", lambda: 1, at_most=1.05,
+        )
 
 
 def comparisons(network: Network) -> Iterator[Comparison]:

@@ -87,13 +87,20 @@ static bool try_reading_parent(void)
            process_vm_writev(getppid(), &place, 1, &place, 1, 0) == sizeof(byte);
 }
 
+/* Yama lets no process at its parent's memory, any more than at a stranger's, unless that allows
+ * it. */
 static enum verdict check_copies(struct examination *exam)
 {
+    if (succeeds_in_child(try_reading_parent))
+        return find(exam, FINE, "allowed between processes, so large transfers take one copy");
     prctl(PR_SET_PTRACER, getpid(), 0, 0, 0);
     if (!succeeds_in_child(try_reading_parent))
         return find(exam, LIMITED,
                     "process_vm_readv or process_vm_writev is denied, so data takes two copies");
-    return find(exam, FINE, "allowed between processes, so large transfers take one copy");
+    if (exam->settings->allow_ptrace)
+        return find(exam, FINE, "allowed by --allow-ptrace, so large transfers take one copy");
+    return find(exam, LIMITED,
+                "Yama denies them, so data takes two copies; --allow-ptrace would lift that");
 }
 
 static enum verdict check_cores(struct examination *exam)

@@ -35,5 +35,5 @@ uint32_t request_rights(struct qp *qp, uint32_t rkey, const struct key **key);
 /* An XRC target has no PD: each request uses that of the SRQ that it names. */
 static inline const struct pd *request_domain(const struct qp *qp, const struct srq *srq)
 {
-    return qp->target ? srq->pd : qp->init.pd;
+    return qp->target && srq ? srq->pd : qp->init.pd;
 }

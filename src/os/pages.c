@@ -187,7 +187,7 @@ static bool is_anonymous(uint64_t entry)
 /* Where the kernel does not say, they count as anonymous: moving shared pages does no harm. */
 uint64_t pages_alike(uint64_t address, uint64_t length, bool *anonymous)
 {
-    uint64_t entries[128], size = (uint64_t)getpagesize();
+    uint64_t entries[128] = {0}, size = (uint64_t)getpagesize();
     *anonymous = true;
     for (uint64_t done = 0; done < length;) {
         uint64_t wanted = min_u64(sizeof(entries), (length - done) / size * sizeof(*entries));

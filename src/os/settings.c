@@ -167,6 +167,8 @@ const struct setting setting_table[] = {
      .help = "the UDP port for RoCE v2 (default 4791)"},
     {"wire", "SOFTHCA_WIRE", SWITCH(wire), .help = "send even same-host traffic as packets"},
     {"local", "SOFTHCA_LOCAL", SWITCH(local), .help = "never open a network port"},
+    {"allow-ptrace", "SOFTHCA_ALLOW_PTRACE", SWITCH(allow_ptrace),
+     .help = "lift Yama's restriction, so large messages take one copy"},
     {"devices", "SOFTHCA_DEVICES", "N", .parse = parse_devices,
      .help = "how many devices to show (default 1)"},
     {"ports", "SOFTHCA_PORTS", "N", .parse = parse_ports,

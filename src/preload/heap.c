@@ -90,7 +90,7 @@ static EARLY void *resolve_and_realloc(void *block, size_t size)
 
 static inline EARLY bool may_unmap(const void *block)
 {
-    return (uintptr_t)block > LOAD(chunks_above) &&
+    return likely((uintptr_t)block > LOAD(chunks_above)) &&
            (((const struct chunk *)block)[-1].size ^ CHUNK_FOLLOWS_USED) & LOAD(telling_bits);
 }
 
@@ -183,9 +183,13 @@ static OUT_OF_LINE void free_into_top(void *block, struct extent top)
     end_trim(&remap, top);
 }
 
-static OUT_OF_LINE void free_beside_pins(void *block)
+static OUT_OF_LINE void free_with_care(void *block)
 {
     const struct chunk *chunk = chunk_of(block);
+    if (!remap_has_pins()) {
+        LOAD(next_free)(block);
+        return;
+    }
     if (chunk->size & CHUNK_IS_MAPPED) {
         free_mapped(block);
         return;
@@ -202,8 +206,8 @@ static OUT_OF_LINE void free_beside_pins(void *block)
 
 EXPORT EARLY void free(void *block)
 {
-    if (unlikely(may_unmap(block)) && remap_has_pins())
-        free_beside_pins(block);
+    if (unlikely(may_unmap(block)))
+        free_with_care(block);
     else
         LOAD(next_free)(block);
 }

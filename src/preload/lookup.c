@@ -45,7 +45,7 @@ static bool names_libibverbs(const char *name)
            (base[strlen(stem)] == '\0' || base[strlen(stem)] == '.');
 }
 
-static struct link_map *module_of(const void *address)
+static EARLY struct link_map *module_of(const void *address)
 {
     Dl_info unused;
     struct link_map *module;
@@ -66,7 +66,7 @@ static EARLY bool names_verb(const char *name)
 }
 
 /* A module before ours in the search order gets to ours, or to another wrapper, by itself. */
-static bool is_after(const struct link_map *ours, const struct link_map *module)
+static EARLY bool is_after(const struct link_map *ours, const struct link_map *module)
 {
     while (module && module != ours)
         module = module->l_prev;
@@ -92,8 +92,34 @@ static void *handle_for(const struct jump *call)
     return own && lookup_real(own, name) ? own : handle;
 }
 
+static EARLY bool is_same(const char *a, const char *b)
+{
+    for (; *a && *a == *b; a++)
+        b++;
+    return *a == *b;
+}
+
+extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
+
+/* A sanitizer that comes before us passes these calls on to whatever dlsym gives it. That has to be
+ * our wrapper, which dlsym otherwise passes by (see address_space.c). */
+static EARLY bool is_sanitizer_chaining(const struct jump *call)
+{
+    const char *name = call->arguments[1];
+    if (!__sanitizer_print_stack_trace || call->arguments[0] != RTLD_NEXT ||
+        !(is_same(name, "mmap") || is_same(name, "mmap64") || is_same(name, "munmap")))
+        return false;
+    const struct link_map *caller = module_of(call->caller);
+    return caller == module_of((void *)__sanitizer_print_stack_trace) &&
+           !is_after(module_of(libc_table), caller);
+}
+
 JUMPING_WRAPPER(dlsym)
 {
+    if (is_sanitizer_chaining(call)) {
+        call->arguments[2] = "SOFTHCA_WRAPPERS";
+        return first_dlvsym;
+    }
     if (names_verb(call->arguments[1]))
         call->arguments[0] = handle_for(call);
     return real_dlsym();

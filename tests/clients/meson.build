@@ -13,3 +13,11 @@ executable('strict_adapter', 'strict_adapter.c', '../../examples/bugs/pair.c',
 
 executable('failover', 'failover.c',
            dependencies: [dependency('libibverbs'), dependency('librdmacm')])
+
+foreach cache : ['ucx', 'libfabric']
+    found = dependency(cache, required: false, include_type: 'system')
+    if found.found()
+        executable('cache-' + cache, 'caches/main.c', 'caches/' + cache + '.c',
+                   include_directories: includes, dependencies: found)
+    endif
+endforeach

@@ -2,13 +2,17 @@
  * side `a`, which is in the test's process. */
 #include "harness/pinned.h"
 
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -256,6 +260,43 @@ TEST(pinned_pages_are_kept_by_a_forked_child_too, 0)
     expect_old_pages(a, mr);
 }
 
+static int watcher;
+
+/* As a registration cache's thread does. It is busy in a verb first, while munmap waits for it. */
+static void *deregister_on_unmap(void *mr)
+{
+    struct uffd_msg message;
+
+    settle();
+    assert_ok(ibv_query_port(((struct ibv_mr *)mr)->context, 1, &(struct ibv_port_attr){0}));
+    assert_int_equal(read(watcher, &message, sizeof(message)), sizeof(message));
+    assert_int_equal(message.event, UFFD_EVENT_UNMAP);
+    assert_ok(ibv_dereg_mr(mr));
+    return NULL;
+}
+
+TEST(pinned_pages_that_userfaultfd_watches_give_it_only_the_programs_event, 0)
+{
+    struct ibv_mr *mr;
+    uint8_t *bytes = start(a, b, 2UL * PAGE, MAP_PRIVATE, &mr);
+    struct uffdio_api api = {UFFD_API, UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP, 0};
+    struct uffdio_register range = {
+        {(uintptr_t)bytes, mr->length}, UFFDIO_REGISTER_MODE_MISSING, 0};
+    pthread_t thread;
+
+    /* A sandbox may deny it. */
+    watcher = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    if (watcher < 0)
+        return;
+    assert_ok(ioctl(watcher, UFFDIO_API, &api));
+    assert_ok(ioctl(watcher, UFFDIO_REGISTER, &range));
+    assert_ok(pthread_create(&thread, NULL, deregister_on_unmap, pin(a, bytes, mr->length)));
+    assert_ok(munmap(bytes, mr->length));
+    assert_ok(pthread_join(thread, NULL));
+    expect_old_pages(a, mr);
+    assert_ok(ibv_dereg_mr(mr));
+}
+
 static uint8_t *doomed_page;
 static atomic_uint replacements;
 
@@ -353,12 +394,18 @@ static void expect_heap_has_left(struct side *a, const struct ibv_mr *mr)
 }
 
 /* What the device allocates on first use must not come to lie above the block. */
-static void warm_up(struct side *a)
+static void leave_hole(void)
 {
+    __attribute__((used)) static uint8_t *edge;
     uint8_t *hole = allocate(120 * KIB);
 
-    allocate(2 * KIB);
+    edge = allocate(2 * KIB);
     free(hole);
+}
+
+static void warm_up(struct side *a)
+{
+    leave_hole();
     pin_and_use(a, map_anonymous(NULL, LARGE_BLOCK, MAP_PRIVATE), LARGE_BLOCK);
 }
 
@@ -402,10 +449,7 @@ TEST(pinned_pages_outlast_sbrk, APART)
 {
     connect_pair(a, b, IBV_QPT_RC);
     expect_delivery(b, a);
-    uint8_t *hole = allocate(120 * KIB);
-
-    allocate(2 * KIB);
-    free(hole);
+    leave_hole();
     uint8_t *bytes = sbrk(2 * (intptr_t)PAGE);
     struct ibv_mr *mr = pin_and_use(a, bytes, 2 * PAGE);
 

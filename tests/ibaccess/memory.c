@@ -85,6 +85,25 @@ TEST(refuses_a_bad_region)
     invalid(iba_register_mr(NULL, b.bytes, 1, b.pd, RIGHTS(0), &r.handle, NULL, NULL));
 }
 
+TEST(a_region_and_its_sharer_keep_pages_that_are_replaced)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, flags, -1, 0);
+    ok(register_bytes(page, PAGE, ALL));
+    assert_ptr_equal(mmap(page, PAGE, PROT_READ, flags | MAP_FIXED, -1, 0), page);
+    same(write_at(r.address), WRStatusSuccess);
+    assert_string_equal(page, "");
+
+    struct region shared;
+    ok(iba_register_smr(r.handle, IOVA, b.pd, RIGHTS(ALL), &shared.handle, &shared.address,
+                        &shared.lkey, &shared.rkey));
+    ok(iba_deregister_mr(r.handle));
+    memset(a.bytes, 0, 8);
+    same(rdma(WROpRdmaRead, IOVA, shared.rkey, 4), WRStatusSuccess);
+    assert_string_equal((char *)a.bytes, "abcd");
+    munmap(page, PAGE);
+}
+
 TEST(a_list_of_pages_is_one_region)
 {
     uint32 page = getpagesize();
@@ -266,6 +285,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(a_region_is_as_registered),
         CASE(refuses_a_bad_region),
+        CASE(a_region_and_its_sharer_keep_pages_that_are_replaced),
         CASE(a_list_of_pages_is_one_region),
         CASE(a_list_of_runs_is_one_region),
         CASE(refuses_bad_pages),

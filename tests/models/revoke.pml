@@ -1,16 +1,25 @@
-/* Revoking a key that a peer may be copying under (transport/local/grants.c, direct_copy.c).
+/* Revoking a key that a peer may be copying under (transport/local/grants.c and direct_copy.c, and
+ * os/copier.c).
  *
- * The borrower may be stopped, for a while or for good, at any step outside the kernel; dying is being
- * stopped for good. The lender always finishes, and no byte lands after it has.
+ * Outside the kernel the borrower may be stopped, or may sleep or spin in a signal handler, at any
+ * step, for a while or for good; dying is being stopped for good. Inside the kernel, once past the
+ * guard, it may sleep in a page fault or wait for a core, for any time but not for ever. The lender
+ * always finishes, and no byte lands after it has.
  *
- *   BROKEN   leaves the guard page open, which must let a byte land */
+ * Each of these must let a byte land:
+ *   OPEN_GUARD     the guard page is left open
+ *   TRUSTS_SLEEP   any thread that sleeps is taken to be outside its copy
+ *   GIVES_UP       the lender stops waiting after a time */
 
 #define COPIES 2
 
-byte epoch;
-bool borrowing, in_kernel, stopped, guard_open = true, revoked;
+mtype = { running, asleep, stopped, spinning };
 
-active proctype borrower() provided (!stopped)
+byte epoch;
+mtype state = running;
+bool borrowing, in_kernel, guard_open = true, revoked;
+
+active proctype borrower() provided (state == running || in_kernel)
 {
     byte copies;
 end_start:
@@ -24,7 +33,12 @@ end_look:
         :: epoch == 0 ->
 end_call:   in_kernel = true;
             if
-            :: guard_open -> assert(!revoked)
+            :: guard_open ->
+                if
+                :: state = asleep; state = running
+                :: skip
+                fi;
+                assert(!revoked)
             :: else
             fi;
             in_kernel = false
@@ -37,12 +51,13 @@ end_exit:
     skip
 }
 
-active proctype debugger()
+/* A debugger, or a signal and its handler. */
+active proctype interrupter()
 {
 end:
     do
-    :: atomic { !stopped && !in_kernel -> stopped = true }
-    :: stopped -> stopped = false
+    :: atomic { !in_kernel -> if :: state = stopped :: state = asleep :: state = spinning fi }
+    :: atomic { !in_kernel -> state = running }
     :: break
     od
 }
@@ -53,10 +68,20 @@ active proctype lender()
     if
     :: !borrowing
     :: true -> /* Its patience has run out. */
-#ifndef BROKEN
+#ifndef OPEN_GUARD
         guard_open = false;
 #endif
-        !borrowing || stopped
+        /* What /proc shows: the state, the call that it sleeps in, and its time in user mode. */
+        if
+        :: !borrowing || state == stopped || state == spinning
+        :: state == asleep && !in_kernel
+#ifdef TRUSTS_SLEEP
+        :: state == asleep
+#endif
+#ifdef GIVES_UP
+        :: true
+#endif
+        fi
     fi;
     revoked = true
 }

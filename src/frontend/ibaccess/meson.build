@@ -2,7 +2,7 @@
 # no `softhca run`.
 ibaccess_library = shared_library(
     'softhca-iba', run_command(sources, '*.c', '.', check: true).stdout().split(),
-    files('../../preload/heap.c', '../../preload/mappings.c'),
+    files('../../preload/heap.c', '../../preload/address_space.c'),
     soversion: '1',
     c_args: lto_compile,
     include_directories: includes,
@@ -11,9 +11,9 @@ ibaccess_library = shared_library(
     link_with: archive,
     link_args: lto_link + ['-Wl,-z,nodelete',
                            '-Wl,--version-script=' + meson.current_source_dir() /
-                           '../../preload/mappings.map',
+                           '../../preload/address_space.map',
                            '-Wl,--version-script=' + meson.current_source_dir() / 'ibaccess.map'],
-    link_depends: ['ibaccess.map', '../../preload/mappings.map'],
+    link_depends: ['ibaccess.map', '../../preload/address_space.map'],
     install: true, install_dir: 'lib')
 
 ibaccess = declare_dependency(link_with: ibaccess_library,
