@@ -27,10 +27,16 @@ def verdict(comparison: Comparison, ratio: float) -> str:
 
 
 def measure(comparison: Comparison, rounds: int) -> tuple[float, float]:
-    """Prints the row, and returns the two medians."""
+    """Prints the row, and returns its two figures."""
+    rounds = 9 if comparison.third_best else rounds
     turns = [(comparison.ours(), comparison.theirs()) for _ in range(rounds)]
-    ours, theirs = (median(figures) for figures in zip(*turns))
-    ratio = median(mine / other for mine, other in turns)
+    if comparison.third_best:
+        is_rate = comparison.unit.endswith("/s")
+        ours, theirs = (sorted(figures, reverse=is_rate)[2] for figures in zip(*turns))
+        ratio = ours / theirs
+    else:
+        ours, theirs = (median(figures) for figures in zip(*turns))
+        ratio = median(mine / other for mine, other in turns)
     print(
         f"| {comparison.name} | {ours:.3g} {comparison.unit} | {comparison.peer_name} "
         f"| {theirs:.3g} | {ratio:.2f} | {verdict(comparison, ratio)} |",

@@ -24,6 +24,9 @@ class Comparison:
     at_most: float | None = None
     at_least: float | None = None
     size: int | None = None  # Set on the rows that are plotted against the message size.
+    # Two cores may share a cache in one run and not in the next, which rules a small message's
+    # time. Such a row compares each side's third best of nine short runs.
+    third_best: bool = False
 
 
 @dataclass(frozen=True)

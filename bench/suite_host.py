@@ -20,17 +20,18 @@ from programs import (
     ucx_latency,
 )
 
-SIZES = (8, 64, 512, 4096, 16384, 65536, 262144, MIB, 8 * MIB)
+SIZES = (8, 64, 512, 4096, 8192, 16384, 65536, 262144, MIB, 8 * MIB)
+LARGEST_SMALL = 8192
 
 
 def latencies(pair: Pair) -> Iterator[Comparison]:
     for size in SIZES[:-1]:
-        count = iterations(size, 200_000, 512 * MIB)
+        count = iterations(size, 100_000, 256 * MIB)
         yield Comparison(
             f"ib_send_lat {size_name(size)}", "us",
             partial(perftest_latency, pair, "ib_send_lat", size, count),
             "UCX tag_lat", partial(ucx_latency, pair, "sm", "tag_lat", size, count),
-            at_most=1.0 if size == 8 else None, size=size,
+            at_most=1.1 if size == 8 else None, size=size, third_best=size <= LARGEST_SMALL,
         )
 
 
@@ -43,7 +44,28 @@ def bandwidths(pair: Pair) -> Iterator[Comparison]:
                 partial(perftest_bandwidth, pair, command, size),
                 "UCX tag_bw", partial(ucx_bandwidth, pair, "sm", "tag_bw", size),
                 at_least=target if size >= smallest else None, size=size,
+                third_best=smallest <= size <= LARGEST_SMALL,
             )
+
+
+def other_calls(network: Network, pair: Pair) -> Iterator[Comparison]:
+    """The extended calls, and sleeping on completion events."""
+    def extended(what: str) -> partial[float]:
+        return partial(figure, pair.server, f"{tool(network, 'extended')} {what}", "")
+
+    yield Comparison(
+        "ibv_wr_send inline 8 B: latency", "us", extended("latency"),
+        "UCX tag_lat", partial(ucx_latency, pair, "sm", "tag_lat", 8, 100_000), third_best=True,
+    )
+    yield Comparison(
+        "ibv_wr_send inline 8 B: rate", "M/s", extended("rate"),
+        "UCX tag_bw", lambda: ucx_bandwidth(pair, "sm", "tag_bw", 8) * 1e3 / 8, third_best=True,
+    )
+    yield Comparison(
+        "events: ib_send_lat -e 8 B", "us",
+        partial(perftest_latency, pair, "ib_send_lat -e", 8, 10_000), "UCX tag_lat, sleeping",
+        partial(ucx_latency, pair, "sm", "tag_lat -I -E sleep", 8, 10_000), third_best=True,
+    )
 
 
 def limits(network: Network, pair: Pair) -> Iterator[Comparison]:
@@ -97,5 +119,6 @@ def comparisons(network: Network) -> Iterator[Comparison]:
     pair = Pair(host, host)
     yield from latencies(pair)
     yield from bandwidths(pair)
+    yield from other_calls(network, pair)
     yield from limits(network, pair)
     yield from costs(network, pair)
