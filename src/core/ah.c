@@ -6,8 +6,10 @@
 
 int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 {
-    if (hca_is_iwarp(object_hca(&pd->object)))
-        return refuse(EOPNOTSUPP, "iWARP has no datagrams, and so no address handles");
+    const struct hca *hca = object_hca(&pd->object);
+    if (!hca_has_qp_type(hca, IBV_QPT_UD))
+        return refuse(EOPNOTSUPP, "%s has no datagrams, and so no address handles",
+                      hca_rules(hca)->name);
     struct ah *ah = object_create(pd->object.context, OBJECT_AH, sizeof(*ah));
     if (!ah)
         return -ENOMEM;

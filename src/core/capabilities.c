@@ -130,7 +130,7 @@ void device_query(const struct device *device, struct ibv_device_attr_ex *extend
         .phys_port_cnt_ex = device->port_count,
     };
     report_limits(&settings->limits, &extended->orig_attr);
-    if (settings->link != LINK_IWARP)
+    if (!hca_rules(device->hca)->streams)
         report_ib_transport(&settings->limits, extended);
     if (settings->link == LINK_IB)
         extended->orig_attr.device_cap_flags |= IBV_DEVICE_AUTO_PATH_MIG;

@@ -184,6 +184,8 @@ static int serve(struct cq *cq)
         strict_poll(object_hca(&cq->object));
     if (!has_entry(cq))
         engine_poll(engine);
+    else
+        engine_note_call(engine);
     if (cq->count > 0)
         engine->idle = 0;
     else if (unlikely(cq->overrun))

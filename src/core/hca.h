@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "core/link_rules.h"
 #include "core/object.h"
 #include "core/port.h"
 #include "engine/polling.h"
@@ -94,6 +95,17 @@ static inline uint64_t hca_now(const struct hca *hca)
     return hca->clock();
 }
 
+static inline const struct link_rules *hca_rules(const struct hca *hca)
+{
+    return &link_rules[hca->settings.link];
+}
+
+static inline bool hca_has_qp_type(const struct hca *hca, enum ibv_qp_type type)
+{
+    return hca_rules(hca)->qp_types >> type & 1;
+}
+
+/* For choosing a transport or a connection manager. The core goes by hca_rules. */
 static inline bool hca_is_iwarp(const struct hca *hca)
 {
     return hca->settings.link == LINK_IWARP;

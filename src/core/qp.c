@@ -16,17 +16,13 @@
 /* What adapters grant unasked, because their smallest work request has room for it. */
 #define MIN_INLINE 64
 
-#define OPCODE(name) (1U << IBV_WR_##name)
-#define UD_OPCODES   (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
+#define UD_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
 #define UC_OPCODES                                                                                 \
     (UD_OPCODES | OPCODE(RDMA_WRITE) | OPCODE(RDMA_WRITE_WITH_IMM) | OPCODE(BIND_MW) |             \
      OPCODE(LOCAL_INV))
 #define RC_OPCODES                                                                                 \
     (UC_OPCODES | OPCODE(RDMA_READ) | OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD) |  \
      OPCODE(SEND_WITH_INV) | OPCODE(ATOMIC_WRITE))
-#define IWARP_OPCODES                                                                              \
-    (OPCODE(SEND) | OPCODE(SEND_WITH_INV) | OPCODE(RDMA_WRITE) | OPCODE(RDMA_READ) |               \
-     OPCODE(BIND_MW) | OPCODE(LOCAL_INV))
 
 static const struct {
     const char *name;
@@ -100,7 +96,7 @@ int qp_resize(struct qp *qp, const struct ibv_qp_cap *asked)
 
 static uint32_t opcodes_of_type(const struct hca *hca, enum ibv_qp_type type)
 {
-    return hca_is_iwarp(hca) ? IWARP_OPCODES : types[type].opcodes;
+    return types[type].opcodes & hca_rules(hca)->opcodes;
 }
 
 static uint32_t opcodes_of(const struct hca *hca, const struct qp_init *init)
@@ -119,8 +115,9 @@ static int check_features(const struct hca *hca, const struct qp_init *init)
 {
     uint32_t flags = init->flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
     uint64_t operations = init->send_operations & ~operations_of(opcodes_of_type(hca, init->type));
-    if (hca_is_iwarp(hca) && init->type != IBV_QPT_RC)
-        return refuse(EOPNOTSUPP, "iWARP has only RC QPs, not %s", types[init->type].name);
+    if (!hca_has_qp_type(hca, init->type))
+        return refuse(EOPNOTSUPP, "%s has only RC QPs, not %s", hca_rules(hca)->name,
+                      types[init->type].name);
     if (flags)
         return refuse(EOPNOTSUPP, "the device does not support creation flags %#x", flags);
     if (operations && init->type != IBV_QPT_XRC_RECV)

@@ -100,6 +100,12 @@ void qp_raise(struct qp *qp, enum ibv_event_type event);
 /* Sets the port, P_Key and MTU from qp->attr. */
 void qp_derive(struct qp *qp);
 
+/* The peer has shown that it has its alternate path too. */
+void qp_arm_migration(struct qp *qp);
+
+/* A stream's connection has settled these, and takes the QP to RTS. */
+void qp_connect_stream(struct qp *qp, uint8_t max_rd_atomic, uint8_t max_dest_rd_atomic);
+
 /* Makes the alternate path the primary one, and raises IBV_EVENT_PATH_MIG. */
 void qp_migrate(struct qp *qp);
 
@@ -138,6 +144,13 @@ static inline bool qp_is_reliable(const struct qp *qp)
 {
     return qp->init.type == IBV_QPT_RC || qp->init.type == IBV_QPT_XRC_SEND ||
            qp->init.type == IBV_QPT_XRC_RECV;
+}
+
+/* Whether requests that are not fenced may overtake an earlier READ, as the specification allows.
+ */
+static inline bool qp_lets_reads_be_overtaken(const struct qp *qp)
+{
+    return unlikely(qp->object.strict);
 }
 
 static inline bool qp_is_stopped(const struct qp *qp)

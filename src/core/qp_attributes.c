@@ -156,6 +156,22 @@ static void take_alternate(struct qp *qp)
     qp_derive(qp);
 }
 
+void qp_connect_stream(struct qp *qp, uint8_t max_rd_atomic, uint8_t max_dest_rd_atomic)
+{
+    qp->attr.max_rd_atomic = max_rd_atomic;
+    qp->attr.max_dest_rd_atomic = max_dest_rd_atomic;
+    qp->attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+    qp->established = true;
+    qp_enter(qp, IBV_QPS_RTS, IBV_QP_STATE);
+}
+
+COLD void qp_arm_migration(struct qp *qp)
+{
+    qp->attr.path_mig_state = IBV_MIG_ARMED;
+    if (qp->target)
+        xrc_store(qp, true);
+}
+
 COLD void qp_migrate(struct qp *qp)
 {
     take_alternate(qp);
@@ -227,6 +243,6 @@ void qp_query(struct qp *qp, struct ibv_qp_attr *attr)
     *attr = qp->attr;
     attr->qp_state = attr->cur_qp_state = qp->state;
     attr->sq_draining = qp->draining;
-    if (hca_is_iwarp(qp->hca))
+    if (hca_rules(qp->hca)->streams)
         attr->path_mtu = qp->object.context->device->ports[0].active_mtu;
 }

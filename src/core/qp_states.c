@@ -147,13 +147,13 @@ enum ibv_qp_state qp_next_state(const struct qp *qp, const struct ibv_qp_attr *a
 {
     if (!(mask & IBV_QP_STATE))
         return qp->state;
-    bool closes = hca_is_iwarp(qp->hca) && attr->qp_state == IBV_QPS_SQD;
+    bool closes = hca_rules(qp->hca)->streams && attr->qp_state == IBV_QPS_SQD;
     return closes && qp->state != IBV_QPS_RTS ? qp->state : attr->qp_state;
 }
 
 static const struct transition *transition_to(const struct qp *qp, enum ibv_qp_state next)
 {
-    return &(hca_is_iwarp(qp->hca) ? iwarp_transitions : transitions)[qp->state][next];
+    return &(hca_rules(qp->hca)->streams ? iwarp_transitions : transitions)[qp->state][next];
 }
 
 static bool is_stop(const struct qp *qp, enum ibv_qp_state next)
@@ -170,8 +170,7 @@ int qp_check_transition(const struct qp *qp, enum ibv_qp_state next, int mask)
 {
     if (next >= STATES)
         return refuse(EINVAL, "there is no QP state %u", next);
-    bool iwarp = hca_is_iwarp(qp->hca);
-    if (iwarp && next == IBV_QPS_RTS && qp->state < IBV_QPS_RTS)
+    if (hca_rules(qp->hca)->streams && next == IBV_QPS_RTS && qp->state < IBV_QPS_RTS)
         return refuse(EINVAL, "on iWARP, QP %#x reaches RTS only by connecting through rdma_cm",
                       qp->number);
     const struct transition *transition = transition_to(qp, next);

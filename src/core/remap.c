@@ -35,8 +35,7 @@ static void pause_begin(struct pause *pause)
     struct engines *engines = &spans_adapter()->engines;
     uint64_t patience = PATIENCE;
     pause->locked = 0;
-    engines_for_each(engine, engines, engines->started)
-    {
+    engines_for_each (engine, engines, engines->started) {
         if (lock_acquire_within(&engine->own_lock, patience))
             pause->locked |= 1U << engine->index;
         else if (!lock_is_held(&engine->own_lock))
@@ -48,7 +47,7 @@ static void pause_begin(struct pause *pause)
 static void pause_end(const struct pause *pause)
 {
     spans_unlock();
-    engines_for_each(engine, &spans_adapter()->engines, pause->locked)
+    engines_for_each (engine, &spans_adapter()->engines, pause->locked)
         lock_release(&engine->own_lock);
     pthread_sigmask(SIG_SETMASK, &pause->signals, NULL);
     errno = pause->saved_errno;

@@ -197,8 +197,6 @@ enum flaw requester_buffer(const struct qp *qp, const struct request *request, u
         buffer_from_memory(buffer, (const uint8_t *)request->sges + offset, length);
         return FLAW_NONE;
     }
-    /* On iWARP the response to a READ arrives as the peer's tagged write. */
-    uint32_t sink = hca_is_iwarp(qp->hca) ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_LOCAL_WRITE;
     return buffer_from_sges(buffer, qp->init.pd, request->sges, offset, length,
-                            request_fetches(request) ? sink : 0);
+                            request_fetches(request) ? hca_rules(qp->hca)->read_sink_access : 0);
 }

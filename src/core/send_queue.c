@@ -97,11 +97,13 @@ static int check_room(const struct qp *qp)
 static int check_request(const struct qp *qp, const struct ibv_send_wr *wr)
 {
     if (unlikely(wr->opcode >= OPCODE_COUNT || !(qp->opcodes >> wr->opcode & 1)))
-        return refuse(EINVAL, "a %s QP cannot do a %s (opcode %u)%s", qp_type_name(qp->init.type),
+        return refuse(EINVAL, "a %s QP cannot do a %s (opcode %u) on %s",
+                      qp_type_name(qp->init.type),
                       request_name((uint8_t)min_u32(wr->opcode, OPCODE_COUNT)), wr->opcode,
-                      hca_is_iwarp(qp->hca) ? " on iWARP" : "");
-    if (unlikely(wr->opcode == IBV_WR_RDMA_READ && wr->num_sge > 1 && hca_is_iwarp(qp->hca)))
-        return refuse(EINVAL, "num_sge is %d, and on iWARP a READ has one at most", wr->num_sge);
+                      hca_rules(qp->hca)->name);
+    if (unlikely(wr->opcode == IBV_WR_RDMA_READ && wr->num_sge > hca_rules(qp->hca)->read_sges))
+        return refuse(EINVAL, "num_sge is %d, and on %s a READ has %d at most", wr->num_sge,
+                      hca_rules(qp->hca)->name, hca_rules(qp->hca)->read_sges);
     if (unlikely(wr->send_flags & ~(unsigned)SEND_FLAGS))
         return refuse(EINVAL, "send flags %#x are unknown", wr->send_flags & ~(unsigned)SEND_FLAGS);
     if (unlikely(wr->send_flags & IBV_SEND_IP_CSUM && qp->init.type != IBV_QPT_RAW_PACKET))

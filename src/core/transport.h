@@ -26,6 +26,7 @@ struct hca_ops {
     int (*start)(struct hca *hca);
     /* NULL, with a cause, if the link has no QPs of that type. */
     struct transport *(*transport_for)(struct hca *hca, enum ibv_qp_type type);
+    const struct xrc_sharing *xrc; /* core/xrc_domain.h. Needed if the link has XRC. */
     /* The rest are optional. */
     /* Whether threads may run in parallel with these settings. Otherwise all QPs use the control
      * engine, as far as its numbers go, and the transport of transport_for. */

@@ -1,13 +1,9 @@
 /* An XRC domain as one process has it, and the memory that its processes share. */
 #pragma once
 
-#include <sys/types.h>
-
-#include "core/acceptor.h"
 #include "core/xrc.h"
 
-/* A target QP. Its holders each keep a read lock on its index in the memfd, so it ends with the
- * last of them however that one goes. */
+/* A target QP. Its holders each keep a shared claim on its index, and it ends with the last. */
 struct shared_target {
     _Atomic uint32_t generation; /* Counts the targets that have had this number. */
     /* Changed by whichever process has the request with the expected PSN, so by one at a time. */
@@ -31,20 +27,35 @@ struct xrc_domain {
     struct context context; /* Holds the QPs that do this process's share of the targets' work. */
     uint32_t openings;
     uint32_t node;
-    dev_t file_device;
-    ino_t file_inode;
-    int file_fd;   /* Keeps the inode from being reused. -1 for a private domain. */
-    int memory_fd; /* The only one in this process: closing another would drop the locks. */
-    int node_fd;
-    struct acceptor acceptor;
-    int name_fd;                  /* Where other processes ask for the domain. */
-    struct shared_domain *shared; /* NULL in a forked child. */
+    bool inherited;               /* By a forked child, which can only close it. */
+    struct shared_domain *shared; /* NULL then. */
     struct xrc_target **targets;  /* By index. */
+    const struct xrc_sharing *sharing;
 };
+
+enum xrc_claim {
+    XRC_UNCLAIMED,
+    XRC_SHARED,
+    XRC_EXCLUSIVE, /* While the target is being made. */
+};
+
+/* What the core needs for sharing a domain with other processes. */
+struct xrc_sharing {
+    /* Finds the domain in hca->xrcds, or makes it and adds it there. See xrcd_open. */
+    int (*open)(struct device *device, int fd, int flags, struct xrc_domain **domain);
+    void (*close)(struct xrc_domain *domain);
+    /* Sets this process's claim on a target's index. False if another's is in the way. */
+    bool (*claim)(const struct xrc_domain *domain, uint32_t index, enum xrc_claim kind);
+    bool (*is_shared_elsewhere)(const struct xrc_domain *domain, uint32_t index);
+};
+
+/* For `open` and `close`. The second is needed even if the first has failed. */
+int xrc_domain_init(struct xrc_domain *domain, struct device *device);
+void xrc_domain_end(struct xrc_domain *domain);
 
 /* For a domain's own context: passes an event to the handles in this process. */
 void xrc_pass_event(struct context *context, const struct event *event);
 void xrc_free_targets(struct xrc_domain *domain);
 
-/* Takes this process's locks again, after another descriptor of the memory has been closed. */
-void xrc_renew_locks(const struct xrc_domain *domain);
+/* Makes this process's claims again, after they have been lost. */
+void xrc_renew_claims(const struct xrc_domain *domain);

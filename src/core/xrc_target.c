@@ -1,8 +1,6 @@
 /* XRC target QPs: their handles, and keeping this process's working QP in step with the others. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "core/transport.h"
 #include "core/xrc_domain.h"
@@ -17,12 +15,6 @@ struct xrc_target {
     enum ibv_qp_state state;      /* Likewise. */
 };
 
-static bool lock_index(const struct xrc_domain *domain, uint32_t index, short type)
-{
-    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = index, .l_len = 1};
-    return fcntl(domain->memory_fd, F_SETLK, &lock) == 0;
-}
-
 static bool is_held_here(const struct xrc_domain *domain, uint32_t index)
 {
     return domain->targets[index] && !list_is_empty(&domain->targets[index]->handles);
@@ -30,16 +22,14 @@ static bool is_held_here(const struct xrc_domain *domain, uint32_t index)
 
 static bool is_held(const struct xrc_domain *domain, uint32_t index)
 {
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = index, .l_len = 1};
-    return is_held_here(domain, index) ||
-           (fcntl(domain->memory_fd, F_GETLK, &lock) == 0 && lock.l_type == F_RDLCK);
+    return is_held_here(domain, index) || domain->sharing->is_shared_elsewhere(domain, index);
 }
 
-void xrc_renew_locks(const struct xrc_domain *domain)
+void xrc_renew_claims(const struct xrc_domain *domain)
 {
     for (uint32_t index = 0; index < NODE_SIZE; index++)
         if (is_held_here(domain, index))
-            lock_index(domain, index, F_RDLCK);
+            domain->sharing->claim(domain, index, XRC_SHARED);
 }
 
 static void free_target(struct xrc_target *target)
@@ -145,14 +135,14 @@ OUT_OF_LINE void xrc_store(struct qp *qp, bool attributes)
     target->state = qp->state;
 }
 
-/* The caller has locked the index, and this unlocks it on failure. */
+/* The caller has claimed the index, and this gives that up on failure. */
 static int add_handle(struct xrcd *xrcd, uint32_t index, struct qp **handle)
 {
     struct xrc_domain *domain = xrcd->domain;
     struct xrc_target *target = get_target(domain, index);
     if (!target || qp_create_bare(xrcd->object.context, target->qp->number, false, handle)) {
         if (!is_held_here(domain, index))
-            lock_index(domain, index, F_UNLCK);
+            domain->sharing->claim(domain, index, XRC_UNCLAIMED);
         return -ENOMEM;
     }
     (*handle)->target = target;
@@ -176,7 +166,7 @@ int xrc_create_target(struct xrcd *xrcd, struct qp **handle)
         return -EINVAL;
     for (uint32_t tries = 0; tries < NODE_SIZE; tries++) {
         uint32_t index = atomic_fetch_add(&domain->shared->next_index, 1) % NODE_SIZE;
-        if (is_held_here(domain, index) || !lock_index(domain, index, F_WRLCK))
+        if (is_held_here(domain, index) || !domain->sharing->claim(domain, index, XRC_EXCLUSIVE))
             continue;
         int error = add_handle(xrcd, index, handle);
         if (error)
@@ -184,7 +174,7 @@ int xrc_create_target(struct xrcd *xrcd, struct qp **handle)
         qp_enter((*handle)->target->qp, IBV_QPS_RESET, 0);
         (*handle)->target->state = IBV_QPS_ERR;
         xrc_store((*handle)->target->qp, true);
-        lock_index(domain, index, F_RDLCK);
+        domain->sharing->claim(domain, index, XRC_SHARED);
         return 0;
     }
     return refuse(ENOMEM, "the XRC domain has its limit of %u target QPs", NODE_SIZE);
@@ -197,7 +187,7 @@ int xrcd_open_qp(struct xrcd *xrcd, uint32_t number, struct qp **handle)
     if (check_own(domain))
         return -EINVAL;
     if (node_of(number) != domain->node || !is_held(domain, index) ||
-        !lock_index(domain, index, F_RDLCK))
+        !domain->sharing->claim(domain, index, XRC_SHARED))
         return refuse(EINVAL, "the XRC domain has no target QP %#x", number);
     return add_handle(xrcd, index, handle);
 }
@@ -208,7 +198,7 @@ void xrc_release_target(struct qp *handle)
     list_remove(&handle->handle_link);
     if (!list_is_empty(&target->handles))
         return;
-    lock_index(target->domain, target->index, F_UNLCK);
+    target->domain->sharing->claim(target->domain, target->index, XRC_UNCLAIMED);
     if (!is_held(target->domain, target->index))
         free_target(target);
 }

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/acceptor.h"
 #include "core/fault.h"
 #include "device/control_client.h"
 #include "device/snapshot.h"
@@ -12,6 +11,7 @@
 #include "os/claim.h"
 #include "os/fd.h"
 #include "os/rendezvous.h"
+#include "transport/acceptor.h"
 
 struct caller {
     struct watch watch;

@@ -14,6 +14,7 @@
 #include "device/route.h"
 #include "device/thread.h"
 #include "device/wire.h"
+#include "device/xrc_sharing.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 #include "os/fd.h"
@@ -141,6 +142,7 @@ static int share_node(struct hca *hca, uint32_t node, int listener)
 static const struct hca_ops operations = {
     .start = start,
     .transport_for = transport_for,
+    .xrc = &xrc_sharing,
     .runs_in_parallel = runs_in_parallel,
     .transport_on = transport_on,
     .expect_datagrams = expect_datagrams,

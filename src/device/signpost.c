@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/digest.h"
-#include "core/node.h"
 #include "os/claim.h"
 #include "os/fd.h"
 #include "os/rendezvous.h"
+#include "transport/node.h"
 
 struct signpost {
     char name[CLAIM_NAME_MAX + 1];

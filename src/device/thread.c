@@ -141,8 +141,7 @@ static bool wants_turn(struct engine *engine, struct duty *duty, uint64_t now)
 
 static void take_turns(struct hca *hca, struct duty *duties, uint64_t now)
 {
-    engines_for_each(engine, &hca->engines, hca->engines.started)
-    {
+    engines_for_each (engine, &hca->engines, hca->engines.started) {
         struct duty *duty = &duties[engine->index];
         bool called = engine->loop.called && atomic_exchange(&engine->loop.called, false);
         if (!called && !wants_turn(engine, duty, now))
@@ -158,8 +157,7 @@ static void take_turns(struct hca *hca, struct duty *duties, uint64_t now)
 static uint64_t next_work(struct hca *hca, const struct duty *duties)
 {
     uint64_t next = NEVER;
-    engines_for_each(engine, &hca->engines, hca->engines.started)
-    {
+    engines_for_each (engine, &hca->engines, hca->engines.started) {
         next = min_u64(next, min_u64(duties[engine->index].next_turn, engine->first_deadline));
         next = engine->loop.called ? 0 : next;
     }
@@ -218,7 +216,7 @@ int thread_start(struct adapter *adapter)
     int error = background_start(run, adapter);
     if (error)
         return error;
-    engines_for_each(engine, &adapter->hca.engines, ENGINES_ALL) engine->timers.hastened =
-        timers_hastened;
+    engines_for_each (engine, &adapter->hca.engines, ENGINES_ALL)
+        engine->timers.hastened = timers_hastened;
     return 0;
 }

@@ -29,6 +29,7 @@ struct engine {
     struct timers timers;
     struct lock own_lock;
     uint32_t idle;            /* Polls in a row that found nothing. */
+    uint32_t unserved_calls;  /* Posts and polls since the last engine_poll. */
     unsigned polls_when_seen; /* loop.polls when its driver last thought of helping it. */
 
     /* Written under all locks, and read by threads that have yet to take any. */

@@ -34,6 +34,7 @@ static inline bool drive(struct engine *engine)
 void engine_poll(struct engine *engine)
 {
     bool found = false;
+    engine->unserved_calls = 0;
     for_each_joined (member, engine)
         found |= drive(member);
     if (found)

@@ -4,8 +4,18 @@
 
 #include "engine/engine.h"
 
+#define CALLS_PER_POLL 256
+
 /* Serves what has arrived, on behalf of a program that is polling. */
 void engine_poll(struct engine *engine);
+
+/* For a call that has no need to serve the engine. One of every so many does all the same, or the
+ * background thread would take the program for absent, and fight it for the lock. */
+static inline void engine_note_call(struct engine *engine)
+{
+    if (unlikely(++engine->unserved_calls >= CALLS_PER_POLL))
+        engine_poll(engine);
+}
 
 /* Serves what has lately been arriving, as far as that needs no system call. */
 void engine_glance(struct engine *engine);

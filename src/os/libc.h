@@ -14,7 +14,7 @@
     X(lstat) X(open) X(openat) X(opendir) X(read) X(readdir) X(readlink) X(readlinkat)             \
     X(realpath) X(rewinddir) X(scandir) X(socket) X(stat) X(statx) X(write)                        \
     X(__open_2) X(__openat_2) X(__read_chk) X(__readlink_chk) X(__readlinkat_chk)                  \
-    X(__realpath_chk) X(pthread_cancel)                                                            \
+    X(__realpath_chk) X(pthread_cancel) X(exit)                                                     \
     X(brk) X(madvise) X(malloc_trim) X(mmap) X(mprotect) X(mremap) X(munmap) X(pkey_mprotect)      \
     X(sbrk) X(shmat) X(shmdt)
 /* clang-format on */

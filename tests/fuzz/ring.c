@@ -171,6 +171,7 @@ static void open_rings(uint8_t program_options, uint8_t options)
         .start = start, .revoke = revoke_key, .join = join, .share_node = share_node};
     (void)options;
     stations_open();
+    ops.xrc = SUBJECT_STATION->hca.ops->xrc;
     ops.transport_for = SUBJECT_STATION->hca.ops->transport_for;
     for (size_t i = 0; i < 2; i++) {
         network.stations[i].hca.ops = &ops;

@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/acceptor.h"
 #include "diagnostics/explain.h"
 #include "frontend/ibaccess/layout.h"
 #include "os/fd.h"
 #include "os/memory.h"
 #include "os/rendezvous.h"
+#include "transport/acceptor.h"
 
 #define ANSWER_MILLISECONDS 5000
 

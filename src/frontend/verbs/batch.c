@@ -272,6 +272,7 @@ static HOT int wr_complete(struct ibv_qp_ex *extended)
     int saved_errno = errno;
     engine_lock(qp->core->engine);
     int error = post_drafts(qp->core, qp->batch);
+    engine_note_call(qp->core->engine);
     engine_unlock(qp->core->engine);
     lock_release(&qp->batch->lock);
     errno = saved_errno;

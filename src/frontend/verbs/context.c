@@ -22,10 +22,9 @@ static struct list openings = {&openings, &openings};
 static void describe_device(struct user_device *device, struct device *core)
 {
     struct ibv_device *public = &device->public;
-    bool iwarp = hca_is_iwarp(core->hca);
     device->core = core;
-    public->node_type = iwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
-    public->transport_type = iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+    public->node_type = hca_rules(core->hca)->node_type;
+    public->transport_type = hca_rules(core->hca)->transport_type;
     snprintf(public->name, sizeof(public->name), "%s", core->name);
     snprintf(public->dev_name, sizeof(public->dev_name), "uverbs%u", core->index);
     snprintf(public->dev_path, sizeof(public->dev_path), "/sys/class/infiniband_verbs/uverbs%u",

@@ -16,6 +16,7 @@ static HOT int post_send(struct ibv_qp *public, struct ibv_send_wr *wr, struct i
         }
     }
     qp_progress(qp);
+    engine_note_call(qp->engine);
     engine_unlock(qp->engine);
     errno = status ? status : saved_errno;
     return status;

@@ -102,9 +102,7 @@ static bool comes_by(const struct path *ours, const struct path *theirs)
 static bool follow_migration(struct qp *qp, const struct packet *packet)
 {
     if (qp->attr.path_mig_state == IBV_MIG_REARM && !packet->migrated) {
-        qp->attr.path_mig_state = IBV_MIG_ARMED;
-        if (qp->target)
-            xrc_store(qp, true);
+        qp_arm_migration(qp);
     } else if (qp->attr.path_mig_state == IBV_MIG_ARMED && packet->migrated) {
         const struct port *port = device_port(qp->object.context->device, qp->attr.alt_port_num);
         if (!port || !pkeys_match(packet->pkey, port->pkeys[qp->attr.alt_pkey_index]) ||

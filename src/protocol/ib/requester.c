@@ -88,7 +88,8 @@ static void note_sent(struct connection *connection, const struct request *reque
     if (request_fetches(request)) {
         connection->asked++;
         connection->reading_late |= request->length > SHORT_READ && connection->route.link &&
-                                    connection->route.link->same_host && !qp->object.strict;
+                                    connection->route.link->same_host &&
+                                    !qp_lets_reads_be_overtaken(qp);
     }
     if (connection->next == request_end_psn(request, qp))
         requester_advance(qp);

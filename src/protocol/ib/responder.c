@@ -138,9 +138,8 @@ static OUT_OF_LINE void queue_answer(struct connection *connection, const struct
                         .msn = connection->qp->inbound.messages,
                         .atomic = atomic,
                         .repeated = repeated};
-    /* At once, so that a READ sees memory as it is before the requests that follow it. That is
-     * promised only to those that are fenced, and --strict lets the others overtake. */
-    bool overtaken = !atomic && unlikely(connection->qp->object.strict);
+    /* At once, so that a READ sees memory as it is before the requests that follow it. */
+    bool overtaken = !atomic && qp_lets_reads_be_overtaken(connection->qp);
     while (!overtaken && connection->answer_count > 0 && send_answer(connection))
         continue;
     connection_wait(connection, connection->route.link);

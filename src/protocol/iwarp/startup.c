@@ -74,12 +74,8 @@ static int attach(struct stream *stream, const struct rdma_conn_param *parameter
 static void start_qp(struct stream *stream)
 {
     struct qp *qp = stream->qp;
-    qp->attr.max_rd_atomic = (uint8_t)stream->terms.ord;
-    qp->attr.max_dest_rd_atomic = (uint8_t)stream->terms.ird;
-    qp->attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-    qp->established = true;
     stream->sender.taken = qp->sq.next;
-    qp_enter(qp, IBV_QPS_RTS, IBV_QP_STATE);
+    qp_connect_stream(qp, (uint8_t)stream->terms.ord, (uint8_t)stream->terms.ird);
 }
 
 int stream_connect(struct stream *stream, const struct rdma_conn_param *parameters)

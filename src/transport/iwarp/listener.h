@@ -1,7 +1,7 @@
 /* A listening socket, and the connections that it has accepted whose MPA request is still due. */
 #pragma once
 
-#include "core/acceptor.h"
+#include "transport/acceptor.h"
 #include "transport/iwarp/connection.h"
 
 struct listener {

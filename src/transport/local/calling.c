@@ -5,12 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/node.h"
 #include "diagnostics/explain.h"
 #include "os/fd.h"
 #include "os/memory.h"
 #include "os/rendezvous.h"
 #include "transport/local/state.h"
+#include "transport/node.h"
 
 #define BELL_RETRY (20 * MILLISECOND)
 

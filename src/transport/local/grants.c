@@ -146,9 +146,10 @@ void grants_recall_qp(struct local *local, uint32_t qp_number)
 
 void local_recall_grants(struct local *local)
 {
-    for_each_local(engine, local->node)
-        list_for_each (struct inbound_ring, inbound, &engine->inbounds, link) if (inbound->guard)
-            grants_end_epoch(inbound);
+    for_each_local (engine, local->node)
+        list_for_each (struct inbound_ring, inbound, &engine->inbounds, link)
+            if (inbound->guard)
+                grants_end_epoch(inbound);
 }
 
 void grants_end(struct inbound_ring *inbound)

@@ -1,11 +1,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/node.h"
 #include "os/fd.h"
 #include "os/memory.h"
 #include "os/system.h"
 #include "transport/local/state.h"
+#include "transport/node.h"
 
 /* As many PSNs as can be compared with room to spare: the ring is what holds a sender back. */
 #define WINDOW (1U << 21)
@@ -117,8 +117,7 @@ void local_on_death(struct local *local, void (*handler)(void *argument, uint32_
 
 void local_revoke(struct local *local, uint32_t key)
 {
-    for_each_local(engine, local->node)
-    {
+    for_each_local (engine, local->node) {
         grants_recall_key(engine, key);
         list_for_each (struct outbound, outbound, &engine->outbounds, link)
             references_withdraw_key(outbound, key);

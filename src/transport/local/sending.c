@@ -1,6 +1,7 @@
 /* Putting packets and messages in the rings to other processes. */
 #include <errno.h>
 
+#include "base/invariant.h"
 #include "diagnostics/explain.h"
 #include "transport/local/state.h"
 
@@ -53,6 +54,7 @@ void sending_commit(struct outbound *outbound, struct record *record, uint32_t s
                     uint8_t flags)
 {
     struct local *local = outbound->local;
+    invariant(engine_is_guarded(local->engine));
     ring_commit(&outbound->ring, record, size, kind, flags);
     local->sent++;
     if (!outbound->unflushed) {

@@ -5,8 +5,8 @@
  * rings at either end are an engine's, in struct local, so two engines write no common memory. */
 #pragma once
 
-#include "core/acceptor.h"
 #include "diagnostics/capture.h"
+#include "transport/acceptor.h"
 #include "transport/local/local.h"
 #include "transport/local/record.h"
 

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "base/cause.h"
-#include "core/acceptor.h"
 #include "protocol/ib/congestion.h"
+#include "transport/acceptor.h"
 #include "transport/roce/inbox.h"
 #include "transport/roce/peer_history.h"
 #include "transport/roce/roce.h"

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
-#include "core/node.h"
 #include "os/fd.h"
 #include "os/neighbour.h"
+#include "transport/node.h"
 #include "transport/roce/roce.h"
 
 __typeof__(host_scan) __wrap_host_scan;

@@ -6,6 +6,7 @@
 
 #include "../../support/qp_setup.h"
 #include "base/random.h"
+#include "device/xrc_sharing.h"
 #include "os/address.h"
 #include "wire/headers.h"
 
@@ -129,7 +130,8 @@ static void on_event(struct context *context, const struct event *event)
 
 static void station_start(struct station *station, uint32_t number)
 {
-    static const struct hca_ops hca_ops = {.start = start, .transport_for = transport_for};
+    static const struct hca_ops hca_ops = {
+        .start = start, .transport_for = transport_for, .xrc = &xrc_sharing};
     static const struct link_ops link_ops = {capacity, send_packet, .flush = flush,
                                              .notify_congestion = notify_congestion};
     struct settings settings;

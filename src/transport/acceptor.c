@@ -1,10 +1,10 @@
-#include "core/acceptor.h"
+#include "transport/acceptor.h"
 
 #include <errno.h>
 #include <poll.h>
 
-#include "core/node.h"
 #include "diagnostics/explain.h"
+#include "transport/node.h"
 
 #define REST (20 * MILLISECOND)
 

@@ -1,4 +1,4 @@
-#include "core/node.h"
+#include "transport/node.h"
 
 #include <errno.h>
 #include <stdio.h>
