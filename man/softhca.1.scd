@@ -73,8 +73,9 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	*default*.
 
 *--netdev* _name_
-	The network interface that the device sits on. By default the device has the
-	addresses of every interface that is up.
+	The network interface that the device sits on. Its port goes down and comes
+	up with it. By default the device has the addresses of every interface that
+	is up.
 
 *--udp-port* _n_
 	The UDP port for RoCE v2. The default is 4791.
@@ -86,7 +87,8 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	Never open a network port.
 
 *--devices* _n_, *--ports* _n_
-	Show up to 8 devices, with up to 4 ports each.
+	Show up to 8 devices, with up to 4 ports each. The host's interfaces are
+	dealt out among the ports, and each goes down with its own.
 
 *--limit* _name_=_value_
 	Lower one of the device's limits. May be repeated. *softhca run --help*

@@ -35,7 +35,7 @@ static void forget_deleted(struct port *port, const struct host *host)
 /* Each device gets one interface before any gets a second, on its next port. */
 static struct port *port_with_fewest(const struct hca *hca)
 {
-    struct port *best = hca_port(hca, 0);
+    struct port *best = &hca->devices[0].ports[0];
     for (uint32_t number = 0; number < hca->settings.ports; number++)
         for (uint32_t i = 0; i < hca->settings.devices; i++)
             if (hca->devices[i].ports[number].owned_count < best->owned_count)
@@ -68,7 +68,9 @@ static bool port_wants(const struct port *port, const struct host_address *addre
 {
     const struct hca *hca = port->device->hca;
     uint32_t interface = address->interface.index;
-    if (hca->host.netdev[0] || port_owns(port, interface))
+    if (hca->host.netdev[0])
+        return host_admits(&hca->host, address);
+    if (port_owns(port, interface))
         return true;
     return !address->interface.down && (!port->dedicated || address->interface.loopback ||
                                         (port == hca_port(hca, 0) && !owner_of(hca, interface)));
@@ -218,6 +220,20 @@ struct port *interfaces_find_name(const struct hca *hca, const char *name)
             return port;
     }
     return NULL;
+}
+
+uint32_t interfaces_bound_egress(const struct port *port, const union ibv_gid *source,
+                                 const struct in6_addr *destination)
+{
+    const struct in6_addr ip = gid_to_ip(source);
+    int index = port_find_gid(port, source);
+    if (index < 0)
+        return 0;
+    const struct host_interface *interface = &port->gids[index].interface;
+    bool bound = interfaces_need_link(&ip, destination) ||
+                 (!interface->loopback && !address_is_loopback(destination) &&
+                  !host_find_address(&port->device->hca->host, destination, 0));
+    return bound ? interface->index : 0;
 }
 
 struct port *interfaces_default_port(const struct hca *hca)

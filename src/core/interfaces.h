@@ -23,5 +23,27 @@ struct port *interfaces_find_name(const struct hca *hca, const char *name);
 /* The first port that is active or, if none is, the first of all. */
 struct port *interfaces_default_port(const struct hca *hca);
 
+uint32_t interfaces_bound_egress(const struct port *port, const union ibv_gid *source,
+                                 const struct in6_addr *destination);
+
+static inline bool interfaces_need_link(const struct in6_addr *source,
+                                        const struct in6_addr *destination)
+{
+    return address_is_multicast(destination) || IN6_IS_ADDR_LINKLOCAL(destination) ||
+           IN6_IS_ADDR_LINKLOCAL(source);
+}
+
+/* The interface by which a port's packets must leave, or 0 if the route may choose. Those of a
+ * dedicated port keep to the source's interface, even if another is on the same network. Over IPv6
+ * Linux takes that only as a choice among equal routes. */
+static inline uint32_t interfaces_egress(const struct port *port, const union ibv_gid *source,
+                                         const struct in6_addr *destination)
+{
+    const struct in6_addr ip = gid_to_ip(source);
+    return port->dedicated || interfaces_need_link(&ip, destination)
+               ? interfaces_bound_egress(port, source, destination)
+               : 0;
+}
+
 /* The largest path MTU whose packets fit into `bytes` of IP. */
 enum ibv_mtu interfaces_path_mtu(const struct hca *hca, uint32_t bytes);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/strict/strict.h"
+#include "core/transport.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 #include "diagnostics/status.h"
@@ -61,6 +62,8 @@ void requester_complete(struct qp *qp)
 void requester_fail(struct qp *qp, enum ibv_wc_status status)
 {
     const struct request *request = send_queue_at(&qp->sq, qp->sq.done);
+    if (status == IBV_WC_RETRY_EXC_ERR && qp->hca->ops->explain_absence)
+        qp->hca->ops->explain_absence(qp);
     explain_completion(qp, request_name(request->opcode), request->wr_id, status);
     port_tally(qp->port, COUNTER_REQUESTER_ERRORS, 1);
     retire(qp, status);

@@ -38,6 +38,8 @@ struct hca_ops {
     /* See device_refresh and port_route. */
     void (*refresh)(struct hca *hca);
     int (*resolve)(const struct port *port, uint8_t gid_index, struct path *path);
+    /* A QP has run out of retries. Improves the thread's cause, if its peer is not on this host. */
+    void (*explain_absence)(const struct qp *qp);
     /* A key is losing its rights. On return no peer is using it, and none will. */
     void (*revoke)(struct hca *hca, uint32_t key);
     /* See hca_recall_grants. */

@@ -7,6 +7,7 @@
 #include "core/fault.h"
 #include "core/strict/strict.h"
 #include "core/xrc.h"
+#include "device/absence.h"
 #include "device/cm_service.h"
 #include "device/control.h"
 #include "device/gsi.h"
@@ -148,6 +149,7 @@ static const struct hca_ops operations = {
     .expect_datagrams = expect_datagrams,
     .refresh = network_refresh,
     .resolve = network_resolve,
+    .explain_absence = absence_explain,
     .revoke = revoke_key,
     .recall_grants = recall_grants,
     .join = join,

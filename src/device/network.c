@@ -101,16 +101,6 @@ void network_stop(struct hca *hca, bool forked)
     network.hca = NULL;
 }
 
-uint32_t network_bound_interface(const struct port *port, const struct gid_entry *source,
-                                 const struct in6_addr *destination)
-{
-    const struct in6_addr ip = gid_to_ip(&source->gid);
-    bool needs_link = address_is_multicast(destination) || IN6_IS_ADDR_LINKLOCAL(destination) ||
-                      IN6_IS_ADDR_LINKLOCAL(&ip);
-    return needs_link || (port->dedicated && !source->interface.loopback) ? source->interface.index
-                                                                          : 0;
-}
-
 int network_route(const struct port *port, uint8_t gid_index, const struct in6_addr *destination,
                   struct ip_route *route)
 {
@@ -120,7 +110,7 @@ int network_route(const struct port *port, uint8_t gid_index, const struct in6_a
         return error;
     *route = (struct ip_route){.destination = *destination,
                                .source = gid_to_ip(&source->gid),
-                               .interface = network_bound_interface(port, source, destination)};
+                               .interface = interfaces_egress(port, &source->gid, destination)};
     if (address_is_loopback(&route->source) && !address_is_loopback(destination))
         return refuse(IN6_IS_ADDR_V4MAPPED(destination) ? EINVAL : ENETUNREACH,
                       "GID index %u is the loopback address %s, which cannot reach %s on another "

@@ -12,10 +12,6 @@ int network_resolve(const struct port *port, uint8_t gid_index, struct path *pat
 int network_start(struct hca *hca);
 void network_stop(struct hca *hca, bool forked);
 
-/* The interface by which packets from a GID must leave, or 0 if the route may choose. */
-uint32_t network_bound_interface(const struct port *port, const struct gid_entry *source,
-                                 const struct in6_addr *destination);
-
 /* The route from one of a port's GIDs, with its MTU filled in. */
 int network_route(const struct port *port, uint8_t gid_index, const struct in6_addr *destination,
                   struct ip_route *route);

@@ -91,12 +91,15 @@ void wire_route(struct adapter *adapter, const struct path *path, bool to_this_h
         /* Under --wire, a shortage is no reason to leave the wire for good. */
         int error =
             adapter->hca.settings.wire && roce ? roce_route(roce, ib, path, route) : -ENETDOWN;
+        if (error == -EADDRINUSE)
+            roce_explain_taken_port(roce);
         if (error && !is_shortage(error))
             local_route(local_on(ib), route);
     } else if (gid_is_multicast(&path->destination)) {
         route_to_group(adapter, path, route);
     } else if (roce) {
-        roce_route(roce, ib, path, route);
+        if (roce_route(roce, ib, path, route) == -EADDRINUSE)
+            roce_explain_taken_port(roce);
     } else {
         cause_set("%s is not an address of this host, and --local keeps to it",
                   gid_text(&path->destination).text);

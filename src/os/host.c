@@ -71,6 +71,11 @@ static bool is_netdev(const struct host *host, const struct host_interface *inte
     return strcmp(interface->name, host->netdev) == 0;
 }
 
+bool host_admits(const struct host *host, const struct host_address *address)
+{
+    return !host->netdev[0] || is_netdev(host, &address->interface);
+}
+
 static struct host_interface describe_interface(const struct ifinfomsg *link,
                                                 struct netlink_span attributes)
 {
@@ -153,8 +158,7 @@ static int apply_address(struct host *host, const struct nlmsghdr *message)
     if (message->nlmsg_type == RTM_DELADDR && i < host->address_count)
         remove_address(host, i);
     const struct host_interface *interface = host_find_interface(host, about.ifa_index);
-    if (message->nlmsg_type == RTM_DELADDR || i < host->address_count || !interface ||
-        (host->netdev[0] && !is_netdev(host, interface)))
+    if (message->nlmsg_type == RTM_DELADDR || i < host->address_count || !interface)
         return 0;
     struct host_address *grown = grow(host->addresses, host->address_count, sizeof(*grown));
     if (!grown)
@@ -247,14 +251,17 @@ static int list_network(struct host *host)
 
 static void choose_primary(struct host *host)
 {
-    bool found = host->address_count && (host->netdev[0] || !host->addresses[0].interface.down);
-    host->primary =
-        found ? host->addresses[0].ip : address_map((struct in_addr){htonl(INADDR_LOOPBACK)});
-    if (host->netdev[0])
-        return;
-    host->interface = found ? host->addresses[0].interface : (struct host_interface) {
-        "lo", 1, LOOPBACK_MTU, .loopback = true
-    };
+    host->primary = address_map((struct in_addr){htonl(INADDR_LOOPBACK)});
+    if (!host->netdev[0])
+        host->interface = (struct host_interface){"lo", 1, LOOPBACK_MTU, .loopback = true};
+    for (uint32_t i = 0; i < host->address_count; i++) {
+        const struct host_address *address = &host->addresses[i];
+        if (host->netdev[0] ? host_admits(host, address) : !address->interface.down) {
+            host->primary = address->ip;
+            host->interface = address->interface;
+            return;
+        }
+    }
 }
 
 static int scan(struct host *host, const char *netdev)

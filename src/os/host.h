@@ -25,9 +25,9 @@ struct host_address {
 };
 
 struct host {
-    char netdev[IF_NAMESIZE];        /* Unless empty, only this interface's addresses are listed. */
+    char netdev[IF_NAMESIZE];        /* Unless empty, the only interface that the device has. */
     struct host_interface interface; /* That one, or else the one that has `primary`. */
-    struct in6_addr primary;         /* The first address when the host was scanned. */
+    struct in6_addr primary;         /* The first admitted address when the host was scanned. */
     uint32_t interface_count, address_count;
     struct host_interface *interfaces;
     /* A scan leaves them in an order that every process agrees on: the IPv4 addresses of the
@@ -50,6 +50,9 @@ int host_monitor_open(void);
 /* Applies what the monitor has heard, and calls `changed` after each change, so that none is
  * missed when the next undoes it. After a failure, `host` is out of date until it is scanned. */
 int host_monitor_read(int monitor, struct host *host, void (*changed)(struct host *host));
+
+/* Whether `netdev` lets the device have an address. */
+bool host_admits(const struct host *host, const struct host_address *address);
 
 /* NULL if there is none. */
 const struct host_interface *host_find_interface(const struct host *host, uint32_t index);

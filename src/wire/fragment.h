@@ -11,6 +11,7 @@ enum operation {
     OPERATION_COMPARE_SWAP,
     OPERATION_FETCH_ADD,
     OPERATION_ATOMIC_WRITE, /* The 8 bytes are the payload. */
+    OPERATION_UNSUPPORTED,  /* A reliable request with an opcode that we lack. It gets a NAK. */
     OPERATION_READ_RESPONSE,
     OPERATION_ACKNOWLEDGE,
     OPERATION_ATOMIC_ACKNOWLEDGE,
@@ -58,7 +59,7 @@ struct fragment {
 
 static inline bool operation_is_request(uint8_t operation)
 {
-    return operation <= OPERATION_ATOMIC_WRITE;
+    return operation <= OPERATION_UNSUPPORTED;
 }
 
 static inline bool operation_is_atomic(uint8_t operation)

@@ -223,6 +223,22 @@ static uint8_t service_of(uint8_t opcode)
     return service;
 }
 
+static inline struct packet decode_base(const uint8_t *bytes, uint8_t service,
+                                        struct fragment fragment)
+{
+    return (struct packet){
+        .fragment = fragment,
+        .service = service,
+        .ack_request = bytes[8] & BTH_ACK_REQUEST,
+        .migrated = bytes[1] & BTH_MIGRATED,
+        .syndrome = SYNDROME_ACK,
+        .pkey = get_be16(bytes + 2),
+        .destination_qp = get_be32(bytes + 4) & QPN_MASK,
+        .source_qp = QPN_UNKNOWN,
+        .psn = get_be32(bytes + 8) & PSN_MASK,
+    };
+}
+
 #define malformed(...) (cause_set(__VA_ARGS__), false)
 
 bool headers_decode(struct packet *packet, const uint8_t *bytes, size_t length)
@@ -242,25 +258,34 @@ bool headers_decode(struct packet *packet, const uint8_t *bytes, size_t length)
         return malformed("opcode %#x does not come in %zu bytes", bytes[0], length);
 
     bool solicited = bytes[1] & BTH_SOLICITED && opcode->flags & LAST;
-    *packet = (struct packet){
-        .fragment = {.operation = opcode->operation,
-                     .flags = opcode->flags | (solicited ? FRAGMENT_SOLICITED : 0),
-                     .payload.length = (uint32_t)(length - overhead)},
-        .service = service,
-        .ack_request = bytes[8] & BTH_ACK_REQUEST,
-        .migrated = bytes[1] & BTH_MIGRATED,
-        .syndrome = SYNDROME_ACK,
-        .pkey = get_be16(bytes + 2),
-        .destination_qp = get_be32(bytes + 4) & QPN_MASK,
-        .source_qp = QPN_UNKNOWN,
-        .psn = get_be32(bytes + 8) & PSN_MASK,
-    };
+    *packet =
+        decode_base(bytes, service,
+                    (struct fragment){.operation = opcode->operation,
+                                      .flags = opcode->flags | (solicited ? FRAGMENT_SOLICITED : 0),
+                                      .payload.length = (uint32_t)(length - overhead)});
     bytes += BTH_SIZE;
     for (parts &= ~PAYLOAD; parts; parts &= parts - 1) {
         decode_extension(packet, parts & -parts, bytes);
         bytes += extension_sizes[__builtin_ctz(parts)];
     }
     packet->fragment.payload.data = bytes;
+    return true;
+}
+
+bool headers_decode_unsupported(struct packet *packet, const uint8_t *bytes, size_t length)
+{
+    if (length < BTH_SIZE + ICRC_SIZE || length % 4 || bytes[1] & BTH_VERSION)
+        return false;
+    uint8_t service = service_of(bytes[0]);
+    if (!(RELIABLE & 1U << service) || by_number[bytes[0] & ~OPCODE_SERVICE].services ||
+        (service == SERVICE_XRC && length < size_of(XRCETH) + ICRC_SIZE))
+        return false;
+    *packet =
+        decode_base(bytes, service,
+                    (struct fragment){
+                        .operation = OPERATION_UNSUPPORTED, .flags = ONLY, .payload.data = bytes});
+    if (service == SERVICE_XRC)
+        decode_extension(packet, XRCETH, bytes + BTH_SIZE);
     return true;
 }
 

@@ -23,6 +23,9 @@ uint8_t *headers_encode(uint8_t *out, const struct packet *packet);
  * and `path` is NULL. Returns false, with a cause, if they are malformed. */
 bool headers_decode(struct packet *packet, const uint8_t *bytes, size_t length);
 
+/* Decodes what can be known of an RC or XRC packet whose opcode headers_decode does not take. */
+bool headers_decode_unsupported(struct packet *packet, const uint8_t *bytes, size_t length);
+
 /* Writes a congestion notification, all but its ICRC, to the packet's QP and with its P_Key. */
 void headers_encode_notification(uint8_t out[NOTIFICATION_SIZE], const struct packet *packet);
 

@@ -9,6 +9,7 @@ const char *operation_name(uint8_t operation)
         [OPERATION_COMPARE_SWAP] = "COMPARE_SWAP",
         [OPERATION_FETCH_ADD] = "FETCH_ADD",
         [OPERATION_ATOMIC_WRITE] = "ATOMIC_WRITE",
+        [OPERATION_UNSUPPORTED] = "request of an unknown kind",
         [OPERATION_READ_RESPONSE] = "READ response",
         [OPERATION_ACKNOWLEDGE] = "acknowledgement",
         [OPERATION_ATOMIC_ACKNOWLEDGE] = "atomic acknowledgement",

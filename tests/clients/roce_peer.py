@@ -2,6 +2,8 @@
 
     roce_peer.py burst OWN PEER PORT...   one datagram for several ibv_ud_pingpong servers at once
     roce_peer.py raw OWN PEER PORT        one packet from source port 0; needs root
+    roce_peer.py flush OWN PEER PORT      an RC FLUSH for an ibv_rc_pingpong server; needs a NAK
+    roce_peer.py flood OWN PEER QP        more datagrams than a usual socket's buffer holds
     roce_peer.py garbage OWN PEER QP      packets that are malformed, or have a wrong ICRC
 """
 
@@ -13,7 +15,10 @@ import zlib
 
 ROCE_PORT = 4791
 UDP_SEGMENT = 103
+RC_ACKNOWLEDGE = 0x11
+RC_FLUSH = 0x1C
 UD_SEND_ONLY = 0x64
+NAK_INVALID_REQUEST = 0x61
 PINGPONG_QKEY = 0x11111111
 GARBAGE_SIZES = [*range(80), 4200, 8000]
 
@@ -55,6 +60,26 @@ def burst(sender: socket.socket, peer: str, ports: list[int]) -> None:
     sender.sendto(b"".join(packets), (peer, ROCE_PORT))
 
 
+def flush(sender: socket.socket, own: str, peer: str, port: int) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as receiver:
+        receiver.bind((own, ROCE_PORT))
+        receiver.settimeout(60)
+        header = struct.pack("!BBHII", RC_FLUSH, 0, 0xFFFF, meet_pingpong(own, peer, port), 1 << 31)
+        packet = with_icrc(header + bytes(20), sender.getsockname(), peer, 0)
+        sender.sendto(packet, (peer, ROCE_PORT))
+        # The server's own first SEND may come before the answer.
+        answers = (receiver.recv(9000) for _ in range(100))
+        answer = next(packet for packet in answers if packet[0] == RC_ACKNOWLEDGE)
+        assert (answer[9:12], answer[12]) == (bytes(3), NAK_INVALID_REQUEST), answer.hex()
+
+
+def flood(sender: socket.socket, peer: str, qp: int) -> None:
+    headers = struct.pack("!BBH4I", UD_SEND_ONLY, 0, 0xFFFF, qp, 0, PINGPONG_QKEY, 0x11)
+    packet = with_icrc(headers + bytes(4096), sender.getsockname(), peer, 0)
+    for _ in range(500):
+        sender.sendto(packet, (peer, ROCE_PORT))
+
+
 def garbage(sender: socket.socket, peer: str, qp: int) -> None:
     chance = random.Random(1)
     for size in GARBAGE_SIZES:
@@ -67,6 +92,10 @@ def main(mode: str, own: str, peer: str, *numbers: str) -> None:
         sender.bind((own, 20000))
         if mode == "burst":
             burst(sender, peer, [int(number) for number in numbers])
+        elif mode == "flush":
+            flush(sender, own, peer, int(numbers[0]))
+        elif mode == "flood":
+            flood(sender, peer, int(numbers[0], 0))
         elif mode == "raw":
             raw(own, peer, int(numbers[0]))
         else:

@@ -142,6 +142,24 @@ def test_client_is_told_of_another_users_listener(host):
         assert "belongs to user 65534" in client.explanations[-1]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_dedicated_port_sends_by_its_own_interface(two_hosts, family):
+    """Both links are on one network, and the route prefers the first, which is cut."""
+    client_host, server_host = two_hosts
+    cable(client_host, server_host)
+    for host in two_hosts:
+        ip(host, "route replace 198.51.100.128/25 dev eth0",
+           "route add 198.51.100.128/25 dev eth1 metric 9",
+           "route replace 2001:db8:1::/64 dev eth0 metric 256",
+           "route append 2001:db8:1::/64 dev eth1 metric 256")
+        assert "dev eth0" in host.configure("ip route get 2001:db8:1::9")
+        host.configure(["nft", "table inet t { chain c { type filter hook output priority 0;"
+                               " oif eth0 udp dport 4791 drop; }; }"])
+    for options, device in ("--netdev eth1", "softhca0"), ("--devices 2", "softhca1"):
+        command = f"ibv_rc_pingpong -d {device} -g {FAMILIES.index(family)} -n 5"
+        run_pair(server_host, client_host, command, f"{command} {server_host.address}", options)
+
+
 def test_idle_device_sleeps_while_routes_change(host):
     server = host.serve("rping -s", ready=listens_for_rdma_cm)
 

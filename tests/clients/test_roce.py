@@ -167,12 +167,8 @@ def test_the_port_opens_late_if_every_member_is_stopped(two_hosts):
     newcomer.wait_for(garbage_arrives, "the first packet")
 
 
-def test_another_fabric_is_told_once_and_works_on_its_own_host_or_port(two_hosts):
+def test_another_fabric_works_on_another_port(two_hosts):
     first = start_traffic(*two_hosts, 18516)
-    host = two_hosts[0]
-    for process in run_pair(host, host, "ibv_ud_pingpong -g 0 -e -n 10", options="--fabric b"):
-        (line,) = process.explanations
-        assert "UDP port 4791" in line and "another fabric" in line
     run_pair(*two_hosts, f"{PINGPONG} -n 10", options="--fabric b --udp-port 4792 --netdev eth0")
     assert [process.status for process in first] == [None, None]
 

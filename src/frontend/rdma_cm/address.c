@@ -114,8 +114,9 @@ static bool try_to_place(struct cm_endpoint *endpoint)
     bool is_gid = hca->settings.link != LINK_IB || local->family == AF_IB;
     uint8_t index = 0;
     const struct port *port = is_gid ? interfaces_find_gid(hca, &gid, local->scope, &index) : NULL;
-    if (!port && (address_is_loopback(&local->ip) ||
-                  (!is_gid && host_find_address(&hca->host, &local->ip, local->scope)))) {
+    const struct host_address *own = host_find_address(&hca->host, &local->ip, local->scope);
+    if (!port &&
+        (address_is_loopback(&local->ip) || (!is_gid && own && host_admits(&hca->host, own)))) {
         port = interfaces_default_port(hca);
         while (index + 1U < port->gid_count && !port_gid_is_used(port, index))
             index++;

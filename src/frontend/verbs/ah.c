@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "core/interfaces.h"
-#include "device/network.h"
 #include "frontend/verbs/objects.h"
 #include "os/neighbour.h"
 
@@ -67,7 +66,7 @@ static int find_route(const struct device *device, const struct ibv_ah_attr *att
         return error;
     *interface = entry->interface;
     *route = (struct ip_route){.destination = gid_to_ip(&attr->grh.dgid), .local = owner};
-    route->interface = network_bound_interface(port, entry, &route->destination);
+    route->interface = interfaces_egress(port, &entry->gid, &route->destination);
     return owner ? 0 : routing_find(route);
 }
 

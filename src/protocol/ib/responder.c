@@ -222,8 +222,10 @@ static enum verdict run_request(struct connection *connection, const struct pack
                                 uint64_t *original)
 {
     struct qp *qp = connection->qp;
-    if (unlikely(connection->answer_count > 0) && wants_answer(packet) &&
-        !make_room_for_answer(connection))
+    if (unlikely(packet->fragment.operation == OPERATION_UNSUPPORTED))
+        cause_set("a request has an opcode that the device lacks, such as FLUSH");
+    else if (unlikely(connection->answer_count > 0) && wants_answer(packet) &&
+             !make_room_for_answer(connection))
         cause_set(
             "more READs and atomics are outstanding than the max_dest_rd_atomic of %u of QP %#x",
             qp->attr.max_dest_rd_atomic, qp->number);

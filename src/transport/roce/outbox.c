@@ -1,6 +1,7 @@
 #include "transport/roce/outbox.h"
 
 #include <errno.h>
+#include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 #include <netinet/udp.h>
 #include <string.h>
@@ -131,7 +132,9 @@ static void refuse_burst(struct outbox *outbox, const struct burst *burst, int e
     struct bounce bounce = {
         .destination = burst->envelope.path.destination,
         .error = error,
-        .prohibited = error == EPERM,
+        .obstacle = error == EPERM                                  ? OBSTACLE_FIREWALL
+                    : error == ENETUNREACH || error == EHOSTUNREACH ? OBSTACLE_NO_ROUTE
+                                                                    : OBSTACLE_OTHER,
     };
     if (error == EMSGSIZE)
         bounce.mtu = udp_route_mtu(&bounce.destination, burst->envelope.interface);
@@ -190,13 +193,26 @@ bool outbox_flush(struct outbox *outbox)
     return true;
 }
 
-static bool is_prohibition(const struct sock_extended_err *report)
+static enum obstacle icmp_obstacle(const struct sock_extended_err *report)
 {
-    if (report->ee_origin == SO_EE_ORIGIN_ICMP6)
-        return report->ee_errno == EACCES;
-    return report->ee_origin == SO_EE_ORIGIN_ICMP && report->ee_type == ICMP_DEST_UNREACH &&
-           (report->ee_code == ICMP_NET_ANO || report->ee_code == ICMP_HOST_ANO ||
-            report->ee_code == ICMP_PKT_FILTERED);
+    if (report->ee_type != ICMP_DEST_UNREACH)
+        return report->ee_type == ICMP_TIME_EXCEEDED ? OBSTACLE_HOP_LIMIT : OBSTACLE_OTHER;
+    if (report->ee_code == ICMP_NET_ANO || report->ee_code == ICMP_HOST_ANO ||
+        report->ee_code == ICMP_PKT_FILTERED)
+        return OBSTACLE_FIREWALL;
+    return report->ee_code == ICMP_NET_UNREACH    ? OBSTACLE_NO_ROUTE
+           : report->ee_code == ICMP_HOST_UNREACH ? OBSTACLE_NO_NEIGHBOUR
+                                                  : OBSTACLE_OTHER;
+}
+
+static enum obstacle icmp6_obstacle(const struct sock_extended_err *report)
+{
+    if (report->ee_type != ICMP6_DST_UNREACH)
+        return report->ee_type == ICMP6_TIME_EXCEEDED ? OBSTACLE_HOP_LIMIT : OBSTACLE_OTHER;
+    return report->ee_errno == EACCES                     ? OBSTACLE_FIREWALL
+           : report->ee_code == ICMP6_DST_UNREACH_NOROUTE ? OBSTACLE_NO_ROUTE
+           : report->ee_code == ICMP6_DST_UNREACH_ADDR    ? OBSTACLE_NO_NEIGHBOUR
+                                                          : OBSTACLE_OTHER;
 }
 
 bool outbox_read_bounce(const struct outbox *outbox, struct bounce *bounce)
@@ -222,7 +238,14 @@ bool outbox_read_bounce(const struct outbox *outbox, struct bounce *bounce)
     bounce->destination = address_ip(&address);
     bounce->error = (int)report.ee_errno;
     bounce->mtu = report.ee_errno == EMSGSIZE ? report.ee_info : 0;
-    bounce->prohibited = is_prohibition(&report);
+    bounce->obstacle = report.ee_origin == SO_EE_ORIGIN_ICMP    ? icmp_obstacle(&report)
+                       : report.ee_origin == SO_EE_ORIGIN_ICMP6 ? icmp6_obstacle(&report)
+                                                                : OBSTACLE_OTHER;
+    const struct cmsghdr *note = CMSG_FIRSTHDR(&message);
+    memset(&address, 0, sizeof(address));
+    memcpy(&address, CMSG_DATA(note) + sizeof(report),
+           min_u64(note->cmsg_len - CMSG_LEN(sizeof(report)), sizeof(address)));
+    bounce->reporter = address_ip(&address);
     bounce->length = (uint32_t)length;
     return true;
 }

@@ -14,7 +14,7 @@
 /* What the packets of a burst have in common. */
 struct envelope {
     struct inet_path path; /* The outbox fills in the source port and the identification. */
-    uint32_t interface;    /* For multicast and link-local addresses; otherwise 0. */
+    uint32_t interface;    /* 0 if the route may choose. */
     uint32_t lane;         /* The receiver steers a burst by its first packet. */
 };
 
@@ -23,13 +23,22 @@ struct burst {
     uint32_t start, length, stride;
 };
 
+enum obstacle {
+    OBSTACLE_OTHER,
+    OBSTACLE_FIREWALL,
+    OBSTACLE_NO_ROUTE,
+    OBSTACLE_NO_NEIGHBOUR,
+    OBSTACLE_HOP_LIMIT,
+};
+
 /* A packet that could not be sent, or that came back in an ICMP message. */
 struct bounce {
     struct in6_addr destination;
     int error;
-    uint32_t mtu;    /* With EMSGSIZE, if it is known. */
-    bool prohibited; /* A firewall said so. */
-    uint32_t length; /* As much of the packet as came back. */
+    uint32_t mtu; /* With EMSGSIZE, if it is known. */
+    enum obstacle obstacle;
+    struct in6_addr reporter; /* Who sent the ICMP message. Zero if there was none. */
+    uint32_t length;          /* As much of the packet as came back. */
     uint8_t bytes[512];
 };
 

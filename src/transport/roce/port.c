@@ -5,6 +5,7 @@
 
 #include "diagnostics/explain.h"
 #include "os/crc.h"
+#include "os/fd.h"
 #include "os/system.h"
 #include "transport/roce/state.h"
 #include "transport/roce/udp.h"
@@ -21,8 +22,17 @@ static void unwatch_admission(struct roce *roce)
     roce->admission.fd = -1;
 }
 
+static void unwatch_vacancy(struct roce *roce)
+{
+    if (roce->vacancy.fd >= 0)
+        loop_unwatch(&roce->hca->loop, &roce->vacancy);
+    fd_close(roce->vacancy.fd);
+    roce->vacancy.fd = -1;
+}
+
 void roce_close_port(struct roce *roce)
 {
+    unwatch_vacancy(roce);
     unwatch_admission(roce);
     acceptor_close(&roce->acceptor);
     timer_stop(&roce->hca->timers, &roce->reopening);
@@ -54,7 +64,8 @@ static int take_or_share_port(struct roce *roce)
     for (;;) {
         int result = sharing_join(&roce->sharing, &roce->hca->settings);
         bool hopeful = result == -EINPROGRESS || result == -EAGAIN;
-        uint64_t patience = hopeful ? ADMISSION_WAIT : result == -EADDRINUSE ? VACANCY_WAIT : 0;
+        bool newly_taken = result == -EADDRINUSE && roce->failure != result;
+        uint64_t patience = hopeful ? ADMISSION_WAIT : newly_taken ? VACANCY_WAIT : 0;
         if (system_now() - start >= patience)
             return result;
         poll(&(struct pollfd){.fd = roce->sharing.request, .events = POLLIN}, 1, 5);
@@ -127,17 +138,50 @@ static bool answer_petition(struct poller *poller)
     return false;
 }
 
+static void socket_closed(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct roce *roce = container_of(watch, struct roce, vacancy);
+    udp_count_closings(watch->fd);
+    hca_lock(roce->hca);
+    roce->retry_at = 0;
+    roce_open(roce);
+    hca_unlock(roce->hca);
+}
+
+/* Returns whether it was watching already, and so cannot have missed the port coming free. */
+static bool watch_vacancy(struct roce *roce)
+{
+    if (roce->vacancy.fd >= 0)
+        return true;
+    int fd = udp_watch_closings(roce->hca->settings.udp_port);
+    roce->vacancy = (struct watch){.fd = fd < 0 ? -1 : fd, .ready = socket_closed};
+    if (fd >= 0 && loop_watch(&roce->hca->loop, &roce->vacancy, EPOLLIN))
+        unwatch_vacancy(roce);
+    return false;
+}
+
+void roce_explain_taken_port(struct roce *roce)
+{
+    if (roce_is_open(roce) || roce->failure != -EADDRINUSE ||
+        atomic_exchange(&roce->taken_explained, true))
+        return;
+    cause_set("%s", roce->failure_cause);
+    explain("only this host can be reached");
+}
+
 static void note_failure(struct roce *roce, int result)
 {
     describe_failure(roce, result);
     snprintf(roce->failure_cause, sizeof(roce->failure_cause), "%s", cause_text());
-    if (result != roce->failure)
+    if (result != roce->failure && result != -EADDRINUSE)
         explain("only this host can be reached");
     roce->failure = result;
     roce->retry_at = system_now() + REOPENING_INTERVAL;
     roce->reopening.fire = reopen;
-    if (is_shortage(result))
+    if (is_shortage(result) || (result == -EADDRINUSE && !watch_vacancy(roce)))
         timer_start(&roce->hca->timers, &roce->reopening, hca_now(roce->hca) + REOPENING_INTERVAL);
+    cause_set("%s", roce->failure_cause);
     if (!list_is_linked(&roce->petition.link)) {
         roce->petition.poll = answer_petition;
         loop_add_poller(&roce->hca->loop, &roce->petition);
@@ -161,12 +205,13 @@ int roce_open(struct roce *roce)
         return refuse(-roce->failure, "%s", roce->failure_cause);
     hca_lock(hca);
     int result = try_to_open(roce);
-    if (result < 0)
+    if (result < 0) {
         note_failure(roce, result);
-    else
+    } else {
         loop_remove_poller(&roce->petition);
-    if (result == 0)
+        unwatch_vacancy(roce);
         open_endpoints(roce);
+    }
     hca_unlock(hca);
     return result;
 }

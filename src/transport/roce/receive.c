@@ -15,7 +15,8 @@ static void note_garbled(struct endpoint *endpoint, const struct inet_path *path
     if (endpoint->garbling_explained)
         return;
     endpoint->garbling_explained = true;
-    peer_history_explain(&endpoint->peer_history, &path->source, path->destination_port, 0);
+    peer_history_explain(&endpoint->peer_history, &path->source, path->destination_port, 0,
+                         hca_now(endpoint->hca));
     explain("a packet was dropped");
 }
 
@@ -44,6 +45,7 @@ static void deliver(struct endpoint *endpoint, const struct packet *packet, bool
 {
     endpoint->batch.requests += operation_is_request(packet->fragment.operation);
     endpoint->batch.sends += packet->fragment.operation == OPERATION_SEND;
+    endpoint->batch.unreliable |= packet->service == SERVICE_UC || packet->service == SERVICE_UD;
     uint32_t lane = packet_lane(packet), own_node = endpoint->hca->node;
     /* QP1 and multicast groups are the control engine's, in whichever process gets their packets.
      */
@@ -81,8 +83,15 @@ static void take_packet(struct endpoint *endpoint, struct inet_path *inet, const
     }
     uint32_t qp_number;
     if (headers_decode_notification(&qp_number, bytes, length) && icrc_check(inet, bytes, length)) {
+        peer_history_note_congestion(&endpoint->peer_history, &inet->source,
+                                     hca_now(endpoint->hca));
         if (!congestion_take_notification(endpoint->ib, qp_number, &path->source))
             hca_tally(endpoint->hca, COUNTER_RECEIVE_DISCARDS);
+        return;
+    }
+    if (headers_decode_unsupported(&packet, bytes, length) && icrc_check(inet, bytes, length)) {
+        packet.path = path;
+        deliver(endpoint, &packet, first);
         return;
     }
     hca_tally(endpoint->hca, COUNTER_RECEIVE_ERRORS);
@@ -110,6 +119,19 @@ static void serve_joined(const struct endpoint *endpoint)
             ib_serve(&endpoint->roce->endpoints[engine->index]->link);
 }
 
+/* A reliable QP repairs such a loss, so only one that cannot has it explained at once. */
+static COLD void note_overrun(struct endpoint *endpoint, uint32_t dropped)
+{
+    congestion_note_overrun(&endpoint->congestion);
+    endpoint->peer_history.overrun_at = hca_now(endpoint->hca);
+    if (!endpoint->batch.unreliable || endpoint->overrun_explained)
+        return;
+    endpoint->overrun_explained = true;
+    cause_set("this host's socket buffer was full, and UC and UD have no flow control: raise "
+              "net.core.rmem_max, or send more slowly");
+    explain("%u packets were dropped", dropped);
+}
+
 /* Every ACK leaves before the lock is released, and so before the program can poll the message and
  * end. */
 static bool read_batch(struct reader *reader)
@@ -128,7 +150,7 @@ static bool read_batch(struct reader *reader)
             take_datagram(endpoint, &datagrams[i]);
     uint32_t drops = datagrams[arrived - 1].drops;
     if (unlikely(drops != reader->drops) && reader == &endpoint->own)
-        congestion_note_overrun(&endpoint->congestion);
+        note_overrun(endpoint, drops - reader->drops);
     reader->drops = drops;
     ib_serve(&endpoint->link);
     if (unlikely(endpoint->batch.for_others))

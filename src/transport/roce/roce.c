@@ -28,6 +28,7 @@ int roce_create(struct ib_transport *ib, roce_bounce_handler *bounced, struct ro
                           .bounced = bounced,
                           .sharing = SHARING_CLOSED,
                           .admission.fd = -1,
+                          .vacancy.fd = -1,
                           .management.watch.fd = -1};
     list_init(&roce->groups);
     if (!endpoint_get(roce, ib)) {

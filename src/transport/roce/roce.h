@@ -15,8 +15,12 @@ int roce_create(struct ib_transport *ib, roce_bounce_handler *bounced, struct ro
 void roce_destroy(struct roce *roce, bool forked);
 
 /* Makes sure that the UDP port is open, or fails with a cause. The user hears of the first
- * failure, and the port is tried again at most once a second. It needs any engine's lock. */
+ * failure, unless it is that another has the port: then it opens as soon as it is free. Otherwise
+ * it is tried again at most once a second. It needs any engine's lock. */
 int roce_open(struct roce *roce);
+
+/* Traffic needs the port. If another has it, tells the user, once. */
+void roce_explain_taken_port(struct roce *roce);
 
 /* Opens the port, and the socket of the engine that `ib` is on. The user hears of a failure. */
 void roce_expect_packets(struct roce *roce, struct ib_transport *ib);

@@ -1,5 +1,6 @@
 #include <errno.h>
 
+#include "core/interfaces.h"
 #include "diagnostics/capture_packet.h"
 #include "diagnostics/explain.h"
 #include "os/fd.h"
@@ -88,17 +89,6 @@ static uint32_t capacity(struct link *link, struct route *route, const struct pa
     return packet->mtu;
 }
 
-/* Only addresses that no route settles need to name their interface. */
-static uint32_t interface_for(const struct route *route, const struct path *path,
-                              const struct inet_path *inet)
-{
-    if (!address_is_multicast(&inet->destination) && !IN6_IS_ADDR_LINKLOCAL(&inet->destination) &&
-        !IN6_IS_ADDR_LINKLOCAL(&inet->source))
-        return 0;
-    int index = port_find_gid(route->port, &path->source);
-    return index < 0 ? 0 : route->port->gids[index].interface.index;
-}
-
 static void record(const struct inet_path *path, const uint8_t *bytes, uint32_t length)
 {
     struct sender_name name = {path->source, path->source_port};
@@ -113,7 +103,8 @@ static struct envelope envelope_for(const struct endpoint *endpoint, const struc
         .path = path_to_inet(packet->path, endpoint->hca->settings.udp_port),
         .lane = packet_lane(packet),
     };
-    envelope.interface = interface_for(route, packet->path, &envelope.path);
+    envelope.interface =
+        interfaces_egress(route->port, &packet->path->source, &envelope.path.destination);
     return envelope;
 }
 
@@ -204,7 +195,7 @@ static void explain_silence(struct link *link, const struct route *route, const 
     uint32_t headers =
         (inet_is_ipv4(&inet) ? IPV4_HEADER_SIZE : IPV6_HEADER_SIZE) + UDP_HEADER_SIZE;
     peer_history_explain(&endpoint->peer_history, &inet.destination, inet.destination_port,
-                         headers + (uint32_t)route->mark);
+                         headers + (uint32_t)route->mark, hca_now(endpoint->hca));
 }
 
 const struct link_ops roce_link_ops = {

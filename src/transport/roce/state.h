@@ -34,6 +34,7 @@ struct sender {
 /* What a batch of packets held. */
 struct batch_census {
     uint32_t requests, sends;
+    bool unreliable; /* A packet of UC or UD. */
     bool for_others; /* A packet for another engine that is joined to this one. */
 };
 
@@ -53,7 +54,7 @@ struct endpoint {
     struct poller poller; /* In the loop only while packets flow. */
     uint32_t empty_polls, distrust;
     struct batch_census batch;
-    bool garbling_explained;
+    bool garbling_explained, overrun_explained;
 
     struct congestion congestion;
     struct peer_history peer_history;
@@ -75,6 +76,8 @@ struct roce {
     char failure_cause[CAUSE_SIZE];
     uint64_t retry_at;
     struct timer reopening;
+    struct watch vacancy; /* While another has the port, tells of each socket that closes there. */
+    atomic_bool taken_explained;
     struct poller petition; /* While the port is not open, looks at `wanted`. */
     atomic_bool wanted;     /* Set by an engine that cannot take the locks to try the port again. */
 

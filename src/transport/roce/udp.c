@@ -104,7 +104,8 @@ int udp_join(const struct settings *settings, const struct in6_addr *group, cons
     if (bind(fd, &address.any, size) < 0 || add_membership(fd, group, interface) < 0)
         return fail(fd, "joining the IP multicast group");
     for (uint32_t i = 0; i < host->address_count; i++)
-        add_membership(fd, group, host->addresses[i].interface.index);
+        if (host_admits(host, &host->addresses[i]))
+            add_membership(fd, group, host->addresses[i].interface.index);
     return fd;
 }
 
