@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -64,6 +65,71 @@ TEST(process_outlives_a_thread_that_is_not_its_last, BARE)
         _exit(7);
     }
     expect_exit(child, 7);
+}
+
+/* The sanitizers' own handlers at exit are not made for a signal handler. */
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+static struct side *spare;
+
+static void clean_up(void)
+{
+    destroy_qp(spare);
+    deregister(spare, spare->region);
+}
+
+static void leave(int signal)
+{
+    (void)signal;
+    exit(7); /* NOLINT(bugprone-signal-handler,cert-sig30-c): programs do so. */
+}
+
+TEST(signal_handler_may_exit_during_a_poll_and_clean_up, BARE)
+{
+    for (long delay = 5; delay < 65; delay += 3) {
+        pid_t child = fork();
+
+        if (child == 0) {
+            struct side *polled = side_open(false, 4 * KIB);
+
+            spare = side_open(false, 4 * KIB);
+            create_qp(spare, IBV_QPT_RC);
+            create_qp(polled, IBV_QPT_RC);
+            assert_ok(atexit(clean_up));
+            signal(SIGALRM, leave);
+            assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL));
+            for (int polls = 0; polls < 100000000; polls++)
+                ibv_poll_cq(polled->send_cq, 1, &(struct ibv_wc){0});
+            _exit(1);
+        }
+        expect_exit(child, 7);
+    }
+}
+#endif
+
+TEST(batches_that_end_in_either_order_leave_the_cancel_state_alone, IB)
+{
+    struct ibv_qp_ex *qps[2];
+    int state;
+
+    for (size_t i = 0; i < COUNT(qps); i++) {
+        create_qp_ex(a, &(struct ibv_qp_init_attr_ex){.send_cq = a->send_cq,
+                                                      .recv_cq = a->recv_cq,
+                                                      .cap = a->init.cap,
+                                                      .qp_type = IBV_QPT_RC,
+                                                      .comp_mask = IBV_QP_INIT_ATTR_PD |
+                                                                   IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                                      .pd = a->pd,
+                                                      .send_ops_flags = IBV_QP_EX_WITH_SEND});
+        qps[i] = ibv_qp_to_qp_ex(a->qp);
+    }
+    for (size_t first = 0; first < COUNT(qps); first++) {
+        ibv_wr_start(qps[0]);
+        ibv_wr_start(qps[1]);
+        ibv_wr_abort(qps[first]);
+        ibv_wr_abort(qps[!first]);
+        assert_ok(pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, &state));
+        assert_int_equal(state, PTHREAD_CANCEL_ENABLE);
+    }
 }
 
 static pthread_t writer;

@@ -281,6 +281,86 @@ TEST(survivor_releases_what_it_held_for_dead_peers, BARE | SAME_HOST)
     side_close(a);
 }
 
+static void use_new_cq(struct side *side, void *unused)
+{
+    (void)unused;
+    side->send_cq = side->recv_cq = ibv_create_cq(side->context, 4, NULL, NULL, 0);
+    assert_non_null(side->send_cq);
+}
+
+static void count_holdings(struct side *side, void *count)
+{
+    (void)side;
+    *(int *)count = count_lines("/proc/self/maps", "softhca-ring") + count_entries("/proc/self/fd");
+}
+
+static int holdings(struct side *side)
+{
+    int count = 0;
+
+    side_call(side, count_holdings, &count, sizeof(count));
+    return count;
+}
+
+/* QPs with CQs of their own are spread over engines, and each pair of those needs rings. */
+TEST(peers_release_what_they_held_for_destroyed_qps, APART | IB)
+{
+    connect_pair(a, b, IBV_QPT_RC);
+    expect_delivery(a, b);
+    expect_delivery(b, a);
+    struct side first[] = {*a, *b};
+    int before[] = {holdings(a), holdings(b)};
+
+    for (int i = 0; i < 6; i++) {
+        side_call(a, use_new_cq, NULL, 0);
+        side_call(b, use_new_cq, NULL, 0);
+        connect_pair(a, b, IBV_QPT_RC);
+        expect_delivery(a, b);
+        destroy_qp(a);
+        destroy_qp(b);
+    }
+    wait_until(holdings(a) <= before[0] && holdings(b) <= before[1]);
+    *a = first[0];
+    *b = first[1];
+    expect_delivery(a, b);
+    side_call(a, use_new_cq, NULL, 0);
+    connect_pair(a, b, IBV_QPT_RC);
+    expect_delivery(b, a);
+}
+
+static void *die_on_a_message(void *argument)
+{
+    struct side *side = argument;
+
+    expect_recv(side, IBV_WC_SUCCESS);
+    raise(SIGKILL);
+    return NULL;
+}
+
+static void start_dying(struct side *side, void *unused)
+{
+    static struct side own;
+    pthread_t thread;
+
+    (void)unused;
+    own = *side;
+    assert_ok(pthread_create(&thread, NULL, die_on_a_message, &own));
+}
+
+TEST(message_that_the_program_has_seen_is_acknowledged_though_it_dies, APART | IB)
+{
+    connect_pair(a, b, IBV_QPT_RC);
+    /* Replies that come at once are what would tempt a device to put off an acknowledgement. */
+    for (int i = 0; i < 100; i++) {
+        expect_delivery(a, b);
+        expect_delivery(b, a);
+    }
+    post_recv(b, .no_sge = true);
+    side_call(b, start_dying, NULL, 0);
+    succeed(a, IBV_WR_SEND, .no_sge = true);
+    side_kill(b);
+}
+
 TEST(opening_and_closing_leaks_no_descriptor_or_thread, BARE)
 {
     assert_ok(ibv_close_device(open_device()));

@@ -97,6 +97,68 @@ TEST(threads_create_use_and_destroy_objects, IB)
     join_workers();
 }
 
+static atomic_uint streaming;
+static pthread_barrier_t all_connected;
+
+static void stream_on_own_queues(struct side *a, struct side *b, uint32_t offset)
+{
+    for (uint32_t i = 0; i < ROUNDS; i++) {
+        uint32_t length = i % 8 ? 64 : 40000;
+
+        fill(a, offset, length, i);
+        post_recv(b, .offset = offset, .length = length);
+        succeed(a, i % 2 ? IBV_WR_SEND : IBV_WR_RDMA_WRITE_WITH_IMM, .offset = offset,
+                .length = length, .remote_offset = offset);
+        expect_recv(b, IBV_WC_SUCCESS);
+        expect_filled(b, offset, length, i);
+    }
+    streaming--;
+}
+
+/* The keys' table grows and moves, and `other`'s CQ joins engines that were running apart. */
+static void disturb(struct side *a, struct side *b, const struct side *other)
+{
+    struct region regions[40];
+    uint32_t rounds = 0;
+
+    do {
+        for (size_t i = 0; i < COUNT(regions); i++)
+            regions[i] = register_region(b, 0, KIB, FULL_ACCESS);
+        connect_pair(a, b, IBV_QPT_RC);
+        succeed(a, IBV_WR_RDMA_WRITE, .no_sge = true, .rkey = regions[0].rkey);
+        destroy_qp(a);
+        destroy_qp(b);
+        for (size_t i = 0; i < COUNT(regions); i++)
+            deregister(b, regions[i]);
+        if (++rounds == 3)
+            a->recv_cq = other->recv_cq;
+    } while (streaming > 0 || rounds < 4);
+}
+
+static void *stream_or_disturb(void *argument)
+{
+    struct worker *worker = argument;
+
+    use_own_cq(&worker->a);
+    use_own_cq(&worker->b);
+    if (worker->index > 0)
+        connect_pair(&worker->a, &worker->b, IBV_QPT_RC);
+    pthread_barrier_wait(&all_connected);
+    if (worker->index > 0)
+        stream_on_own_queues(&worker->a, &worker->b, worker->index * 40000);
+    else
+        disturb(&worker->a, &worker->b, &workers[1].a);
+    return NULL;
+}
+
+TEST(threads_post_poll_register_and_destroy_at_once, IB)
+{
+    streaming = THREADS - 1;
+    assert_ok(pthread_barrier_init(&all_connected, NULL, THREADS));
+    start_workers(a, b, stream_or_disturb);
+    join_workers();
+}
+
 static void *open_and_close(void *unused)
 {
     (void)unused;
@@ -165,7 +227,7 @@ static void *echo_by_events(void *argument)
     return NULL;
 }
 
-TEST(thread_that_sleeps_on_a_channel_misses_no_completion, BOTH)
+static void ask_for_echoes(struct side *a, struct side *b)
 {
     pthread_t thread;
 
@@ -178,6 +240,32 @@ TEST(thread_that_sleeps_on_a_channel_misses_no_completion, BOTH)
         expect_recv(b, IBV_WC_SUCCESS);
     }
     assert_ok(pthread_join(thread, NULL));
+}
+
+TEST(thread_that_sleeps_on_a_channel_misses_no_completion, BOTH)
+{
+    ask_for_echoes(a, b);
+}
+
+/* Each asks and echoes on queues of its own, so that several engines go to sleep and wake. */
+static void *ask_a_sleeper(void *argument)
+{
+    struct worker *worker = argument;
+    struct side *a = &worker->a, *b = &worker->b;
+
+    use_own_cq(a);
+    use_own_cq(b);
+    a->channel = ibv_create_comp_channel(a->context);
+    a->recv_cq = ibv_create_cq(a->context, 16, NULL, a->channel, 0);
+    b->recv_cq = ibv_create_cq(b->context, 16, NULL, NULL, 0);
+    ask_for_echoes(a, b);
+    return NULL;
+}
+
+TEST(threads_that_sleep_on_their_own_channels_miss_no_completion, IB)
+{
+    start_workers(a, b, ask_a_sleeper);
+    join_workers();
 }
 
 static atomic_bool destroyed;

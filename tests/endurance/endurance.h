@@ -19,6 +19,7 @@
 
 #define SURVIVORS 2U /* The first seats. Their workers are never stopped or killed. */
 #define SEATS     5U
+#define THREADS   2U /* Of each worker. Each has a listener and connections of its own. */
 
 enum phase {
     STARTING,
@@ -68,6 +69,9 @@ __attribute__((format(printf, 1, 2))) _Noreturn void fail(const char *format, ..
     ((condition) ? (void)0 : fail("%s:%d: %s does not hold (%m)", __FILE__, __LINE__, #condition))
 
 uint64_t now_ns(void);
+
+/* Each thread has a sequence of its own. */
+void random_seed(uint32_t seed);
 uint32_t random_below(uint32_t bound);
 
 /* worker.c */

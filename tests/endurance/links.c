@@ -24,25 +24,29 @@ struct link {
     const struct seat *peer;
 };
 
-static struct link links[MAX_LINKS];
-static struct memory memories[MAX_LINKS];
-static struct rdma_cm_id *listener;
+static struct memory all_memories[THREADS][MAX_LINKS];
+static _Thread_local struct memory *memories;
+static _Thread_local struct link links[MAX_LINKS];
+static _Thread_local struct rdma_cm_id *listener;
 
-static struct sockaddr *address_of(uint32_t seat)
+static struct sockaddr *address_of(uint32_t seat, uint32_t thread)
 {
-    static struct sockaddr_in address;
+    static _Thread_local struct sockaddr_in address;
 
-    address = (struct sockaddr_in){.sin_family = AF_INET,
-                                   .sin_port = htons((uint16_t)(FIRST_PORT + seat)),
-                                   .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    address =
+        (struct sockaddr_in){.sin_family = AF_INET,
+                             .sin_port = htons((uint16_t)(FIRST_PORT + seat * THREADS + thread)),
+                             .sin_addr = {htonl(INADDR_LOOPBACK)}};
     return (struct sockaddr *)&address;
 }
 
 /* On the port of the worker that has just been killed, which a young child may still hold. */
-void links_listen(struct rdma_event_channel *channel, uint32_t seat)
+void links_listen(struct rdma_event_channel *channel, uint32_t seat, uint32_t thread)
 {
+    memories = all_memories[thread];
     check(rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) == 0);
-    for (uint64_t start = now_ns(); rdma_bind_addr(listener, address_of(seat)); usleep(1000))
+    for (uint64_t start = now_ns(); rdma_bind_addr(listener, address_of(seat, thread));
+         usleep(1000))
         check(errno == EADDRINUSE && now_ns() - start < PATIENCE);
     check(rdma_listen(listener, 128) == 0);
 }
@@ -55,7 +59,7 @@ void links_stop_listening(void)
 /* In turn, so that memory lies unregistered for as long as can be. */
 static struct link *new_link(void)
 {
-    static uint32_t next;
+    static _Thread_local uint32_t next;
 
     for (uint32_t tries = 0; tries < MAX_LINKS; tries++) {
         struct link *link = &links[next++ % MAX_LINKS];
@@ -91,7 +95,8 @@ static void begin(uint32_t seat)
     link->upsets = link->peer->upsets + own_seat->upsets;
     link->excused = link->peer->upset || own_seat->upset || link->peer->phase == STARTING;
     check(rdma_create_id(listener->channel, &link->id, link, RDMA_PS_TCP) == 0);
-    check(rdma_resolve_addr(link->id, NULL, address_of(seat), TIMEOUT_MS) == 0);
+    check(rdma_resolve_addr(link->id, NULL, address_of(seat, random_below(THREADS)), TIMEOUT_MS) ==
+          0);
 }
 
 /* A survivor always has a connection to the other, whatever waits for the rest. */

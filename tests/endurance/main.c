@@ -28,9 +28,16 @@ uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+static _Thread_local unsigned random_state;
+
+void random_seed(uint32_t seed)
+{
+    random_state = seed;
+}
+
 uint32_t random_below(uint32_t bound)
 {
-    return (uint32_t)random() % bound;
+    return (uint32_t)rand_r(&random_state) % bound;
 }
 
 int main(int argc, char **argv)
@@ -39,7 +46,7 @@ int main(int argc, char **argv)
     check(argc == 4);
     uint32_t number = (uint32_t)strtoul(argv[2], NULL, 0);
 
-    srandom((unsigned)strtoul(argv[3], NULL, 0));
+    random_seed((uint32_t)strtoul(argv[3], NULL, 0));
     if (strcmp(argv[1], "worker") == 0)
         return worker_main(number);
     if (strcmp(argv[1], "chaos") == 0)

@@ -10,7 +10,7 @@
 #define DEPTH        3U
 
 extern struct seat *own_seat;
-extern struct ibv_comp_channel *completions;
+extern _Thread_local struct ibv_comp_channel *completions;
 
 /* pattern.c: every payload is a random slice of bytes that all workers know. */
 
@@ -79,9 +79,10 @@ struct keys traffic_keys(const struct traffic *traffic);
 bool traffic_progress(struct traffic *traffic);
 void traffic_close(struct traffic *traffic);
 
-/* links.c: connections. One may fail only if an end was upset, and none may hang. */
+/* links.c: the calling thread's connections. One may fail only if an end was upset, and none may
+ * hang. */
 
-void links_listen(struct rdma_event_channel *channel, uint32_t seat);
+void links_listen(struct rdma_event_channel *channel, uint32_t seat, uint32_t thread);
 void links_begin(void);
 void links_take_event(struct rdma_event_channel *channel);
 void links_take_completions(void *cq_context);

@@ -11,8 +11,8 @@
 #include "os/system.h"
 #include "transport/local/state.h"
 
-/* A greeting and a bell for every ring that one process can have to another. */
-#define MOST_MESSAGES (2 * ENGINE_COUNT * ENGINE_COUNT)
+/* A greeting, a bell and a farewell for every ring that one process can have to another. */
+#define MOST_MESSAGES (3 * ENGINE_COUNT * ENGINE_COUNT)
 
 static void drop_inbound(struct inbound_ring *inbound, bool forked)
 {
@@ -67,7 +67,7 @@ void accepting_report_death(struct local_node *node, uint32_t number)
 static struct inbound_ring *find_ring(const struct caller *caller, struct ring_name name)
 {
     list_for_each (struct inbound_ring, inbound, &caller->rings, caller_link)
-        if (lane_engine(inbound->lane) == name.from_engine &&
+        if (!inbound->retired && lane_engine(inbound->lane) == name.from_engine &&
             inbound->local->engine->index == name.to_engine)
             return inbound;
     return NULL;
@@ -191,6 +191,30 @@ static void take_bell(const struct caller *caller, struct ring_name name)
     engine->loop.called = true;
 }
 
+/* The ring may be in use further up the stack, so it goes later. */
+static void take_farewell(const struct caller *caller, struct ring_name name)
+{
+    struct local_node *node = caller->owner;
+    struct inbound_ring *inbound = find_ring(caller, name);
+    if (!inbound)
+        return;
+    inbound->retired = node->has_retired = true;
+    retiring_schedule(node->engines[0]);
+}
+
+void accepting_drop_retired(struct local_node *node)
+{
+    if (!node->has_retired)
+        return;
+    node->has_retired = false;
+    hca_lock(node->hca);
+    list_for_each (struct caller, caller, &node->callers, link)
+        list_for_each (struct inbound_ring, inbound, &caller->rings, caller_link)
+            if (inbound->retired && !inbound->broken)
+                drop_inbound(inbound, false);
+    hca_unlock(node->hca);
+}
+
 /* Takes one message. Returns whether there was one, and the caller is still there. A hang-up is
  * left for the loop unless `from_loop`, since its rings may be in use further up the stack. */
 static bool take_message(struct caller *caller, bool from_loop)
@@ -201,9 +225,9 @@ static bool take_message(struct caller *caller, bool from_loop)
     ssize_t length = rendezvous_receive(caller->watch.fd, &greeting, sizeof(greeting), &memory, 1);
     if (length == -EAGAIN || is_shortage((int)length))
         return false;
-    if (length == sizeof(greeting.ring)) {
+    if (length == sizeof(greeting.ring) || length == sizeof(struct farewell)) {
         fd_close(memory);
-        take_bell(caller, greeting.ring);
+        (length == sizeof(struct farewell) ? take_farewell : take_bell)(caller, greeting.ring);
         if (!from_loop)
             loop_interrupt(&hca->loop);
         return true;

@@ -186,6 +186,7 @@ static int make_outbound(struct local *local, uint32_t lane, struct callee *call
     }
     list_append(&local->outbounds, &outbound->link);
     local->outbounds_of[callee->node] = *result = outbound;
+    retiring_schedule(local);
     return 0;
 }
 
@@ -218,6 +219,15 @@ void calling_ring_bell(struct outbound *outbound)
     if (error == -EAGAIN || is_shortage(error))
         timer_start(&local->engine->timers, &outbound->bell_retry,
                     hca_now(local->hca) + BELL_RETRY);
+}
+
+bool calling_retire(struct outbound *outbound)
+{
+    struct farewell farewell = {.ring = name_of(outbound)};
+    if (rendezvous_send(outbound->callee->watch.fd, &farewell, sizeof(farewell), NULL, 0) < 0)
+        return false;
+    drop_outbound(outbound, false);
+    return true;
 }
 
 void calling_close(struct local_node *node, bool forked)

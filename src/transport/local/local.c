@@ -20,6 +20,7 @@ static int add_engine(struct local_node *node, struct ib_transport *ib)
                             .hca = ib->hca,
                             .engine = ib->engine,
                             .node = node,
+                            .tidy.fire = retiring_run,
                             .secret = system_random()};
     list_init(&local->link.waiting);
     list_init(&local->inbounds);
@@ -77,6 +78,7 @@ void local_close(struct local *first, bool forked)
         if (!local)
             continue;
         timer_stop(&local->engine->timers, &local->retry);
+        timer_stop(&local->engine->timers, &local->tidy);
         loop_remove_poller(&local->poller);
         local->ib->same_host = NULL;
         free(local);

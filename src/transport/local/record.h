@@ -17,6 +17,12 @@ struct greeting {
     uint64_t token_address, token;
 };
 
+/* The sender has dropped a ring, which was empty. Messages are told apart by their lengths. */
+struct farewell {
+    struct ring_name ring;
+    uint8_t unused;
+};
+
 /* The answer to a greeting, if there is one. The cause ends with the message. */
 struct refusal {
     struct ring_name ring;

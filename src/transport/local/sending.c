@@ -156,6 +156,8 @@ static HOT enum send_result send_packet(struct link *link, struct route *route,
     struct outbound *outbound = reach_destination(local, route, packet, &result);
     if (unlikely(!outbound))
         return result;
+    if (unlikely(packet->service == SERVICE_UD || packet->service == SERVICE_XRC) && !route->node)
+        outbound->unconnected = true;
     uint8_t flags = record_flags_for(packet, route->with_path);
     if (goes_by_reference(outbound, packet, payload))
         flags |= RECORD_REFERENCE;
@@ -260,6 +262,8 @@ static void recall(struct link *link, struct route *route, struct qp *qp)
     struct local *local = local_of(link);
     struct outbound *outbound = local_outbound(local, mark_lane(route->mark));
     grants_recall_qp(local, qp->number);
+    if (qp_is_stopped(qp))
+        retiring_schedule(local);
     if (!outbound)
         return;
     direct_copy_forget_qp(outbound, qp->number);

@@ -40,6 +40,7 @@ struct outbound {
     bool unflushed;
     bool copies_denied; /* The kernel will not let us at its memory. */
     bool congested;     /* It has a line or a backlog, and is in local.congested. */
+    bool unconnected;   /* It has carried UD or XRC, whose QPs may send to any lane. */
     uint32_t lane, node;
     pid_t pid;                 /* 0 in another pid namespace. */
     uint32_t wanted_rkey;      /* A grant is to be asked for with the next request. */
@@ -77,7 +78,8 @@ struct inbound_ring {
     uint32_t empty_looks; /* In a row, while it is busy. */
     bool quiet;
     bool by_shared_node;
-    bool broken; /* It has been cut off, and goes when its caller's hang-up is seen. */
+    bool broken;  /* It has been cut off, and goes when its caller's hang-up is seen. */
+    bool retired; /* Its sender has dropped it, and may pass another of the same name. */
     struct local *local;
     struct caller *caller;
     uint32_t lane, node;
@@ -105,6 +107,7 @@ struct local_node {
     struct listener own;
     uint64_t token;
     uint64_t interests;
+    bool has_retired; /* Some inbound ring is retired. */
     struct {
         local_handler *handler;
         void *argument;
@@ -136,6 +139,7 @@ struct local {
     bool draining;
     uint64_t retry_delay; /* For blocked senders when nobody polls. */
     struct timer retry;
+    struct timer tidy; /* See retiring.c. */
     struct outbound *outbounds_of[NODE_LAST + 1];
     struct inbound_ring *inbounds_of[NODE_LAST + 1];
 };
@@ -159,6 +163,9 @@ static inline struct local *local_next(const struct local_node *node, uint32_t i
 /* Makes the ring to a lane. -EAGAIN: try again later. Other failures have a cause. */
 int calling_connect(struct local *local, uint32_t lane, struct outbound **outbound);
 void calling_ring_bell(struct outbound *outbound);
+
+/* Drops an empty ring, unless its receiver cannot be told just now. */
+bool calling_retire(struct outbound *outbound);
 void calling_close(struct local_node *node, bool forked);
 
 /* accepting.c: those from other processes. */
@@ -170,10 +177,17 @@ void accepting_catch_up(struct local_node *node);
 /* Stops reading a ring, and hangs up on its sender. */
 void accepting_cut_off(struct inbound_ring *inbound);
 void accepting_drop(struct caller *caller);
+
+/* Needs the control engine's lock, and no ring in use further up the stack. */
+void accepting_drop_retired(struct local_node *node);
 void accepting_close(struct local_node *node, bool forked);
 
 /* Tells of a process that has gone, once both of its sockets have hung up. */
 void accepting_report_death(struct local_node *node, uint32_t number);
+
+/* retiring.c: rings that no QP needs. */
+void retiring_schedule(struct local *local);
+void retiring_run(struct timer *timer, uint64_t now);
 
 /* sending.c */
 extern const struct link_ops local_link_ops;

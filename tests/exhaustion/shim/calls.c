@@ -81,6 +81,7 @@ static const char *const left_alone[] = {
     "backtrace",
     "pthread_attr_init",
     "pthread_attr_destroy",
+    "pthread_attr_setstacksize",
     "pthread_detach",
     "pthread_cond_*",
     "pthread_mutex_*",
