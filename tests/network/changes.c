@@ -42,6 +42,7 @@ PEER(onlooker)
     assert_int_equal(port_of(context).active_mtu, IBV_MTU_1024);
     configure("link set cm0 mtu 9000\naddress add 2001:db8::78/64 dev cm0 nodad");
     assert_int_equal(port_of(context).active_mtu, IBV_MTU_4096);
+    await_address("2001:db8::78");
     assert_true(gid_index(context, "2001:db8::78") > 0);
     configure("link set cm0 mtu 1500\naddress delete 2001:db8::78/64 dev cm0");
     assert_int_equal(gid_index(context, "2001:db8::78"), -1);

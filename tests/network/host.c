@@ -18,6 +18,25 @@ void configure(const char *format, ...)
     assert_int_equal(pclose(ip), 0);
 }
 
+static bool has_local_route(const char *ip)
+{
+    char command[96];
+    snprintf(command, sizeof(command), "ip -6 route show table local %s", ip);
+    FILE *routes = popen(command, "r"); /* NOLINT(cert-env33-c) */
+    assert_non_null(routes);
+    bool found = fgetc(routes) != EOF;
+    pclose(routes);
+    return found;
+}
+
+void await_address(const char *ip)
+{
+    for (int waited = 0; !has_local_route(ip); waited += 10) {
+        assert_true(waited < PATIENCE_MS);
+        poll(NULL, 0, 10);
+    }
+}
+
 void add_second_interface(void)
 {
     if (if_nametoindex("second"))
@@ -29,6 +48,7 @@ void add_second_interface(void)
               "address add " SECOND_HOST6 "/64 dev second nodad\n"
               "link set cable up\n"
               "link set second up");
+    await_address(SECOND_HOST6);
 }
 
 bool link_is_iwarp(void)

@@ -9,6 +9,10 @@
 /* Runs lines of `ip -batch`. */
 __attribute__((format(printf, 1, 2))) void configure(const char *format, ...);
 
+/* `ip` returns before a kernel thread has announced a new IPv6 address and then given it its route.
+ * This waits for the route. */
+void await_address(const char *ip);
+
 /* Adds the interface "second", with SECOND_HOST and SECOND_HOST6, in place of any earlier one. */
 void add_second_interface(void);
 
