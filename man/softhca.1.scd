@@ -8,15 +8,19 @@ softhca - run RDMA programs with no RDMA hardware or kernel support
 
 *softhca run* [_option_...] [--] _program_ [_argument_...]
 
+*softhca cluster* [*--hosts* _n_] [*--mtu* _bytes_] [*--host* _host_] [_option_...] [--] [_command_...]
+
+*softhca on* _host_ [_command_...]
+
 *softhca env* [*--format* _format_] [_option_...]
 
 *softhca demo* [_option_...]
 
 *softhca doctor* [_option_...]
 
-*softhca top* [*--fabric* _name_] [*--pid* _pid_] [*--interval* _ms_] [*--once*] [*--json*]
+*softhca top* [*--fabric* _name_] [*--host* _host_] [*--pid* _pid_] [*--interval* _ms_] [*--once*] [*--json*]
 
-*softhca fault* [*--fabric* _name_] [*--pid* _pid_] _rule_
+*softhca fault* [*--fabric* _name_] [*--host* _host_] [*--pid* _pid_] _rule_
 
 *softhca* *--help* | *--version*
 
@@ -32,6 +36,17 @@ are hidden from those programs.
 *run*
 	Becomes _program_, with the library preloaded. Its children see the device
 	too. Warns if _program_ is static, setuid or otherwise out of reach.
+
+*cluster*
+	Makes _n_ hosts, 2 by default, on a private network whose MTU is _bytes_,
+	9000 by default. They are named _host1_, _host2_ and so on, and each has its
+	own addresses and devices. Runs _command_, or a shell, on the first, and ends
+	every process of every host with it. *--host* keeps *--capture* and *--fault*
+	to one host. It needs user namespaces, and no root.
+
+*on*
+	Inside a cluster, runs _command_, or a shell, on _host_. There *ssh* does the
+	same, so MPI launchers need no flag.
 
 *env*
 	Prints the variables that *run* would set. _format_ is *sh* (the default,
@@ -55,6 +70,8 @@ are hidden from those programs.
 *fault*
 	Gives _rule_ to the running processes of a fabric, or only to _pid_. See
 	*FAULTS*.
+
+Inside a cluster, *top* and *fault* reach every host, or only _host_.
 
 # OPTIONS
 
@@ -86,6 +103,9 @@ Each option is also a variable, which children inherit: *--udp-port* is
 *--local*
 	Never open a network port.
 
+*--allow-ptrace*
+	Lift Yama's restriction, so that large messages take one copy.
+
 *--devices* _n_, *--ports* _n_
 	Show up to 8 devices, with up to 4 ports each. The host's interfaces are
 	dealt out among the ports, and each goes down with its own.
@@ -109,6 +129,11 @@ Each option is also a variable, which children inherit: *--udp-port* is
 
 *--require-traffic*
 	Fail if no descendant sent or received a message. *run* stays as the parent.
+
+*--mpi* ucx|ofi|none
+	Set the variables that make Open MPI and MPICH use the device, through UCX or
+	libfabric, except those that are set already. In a cluster the default is
+	*ucx*, or *ofi* on iWARP. *softhca env --mpi ucx* prints them.
 
 *--fault* _rule_
 	Inject a fault. May be repeated.
@@ -146,22 +171,27 @@ applies its rules by itself. *softhca fault --help* lists the keys of each kind.
 *port-down*, *port-up*, *qp-fatal*, *srq-fatal*, *device-fatal*
 	Change the state, and raise the event.
 
+*cut*, *isolate*, *crash*
+	In a cluster: cut the link between *host* and *peer*; cut *host* off from all
+	others; or do that and then kill its processes.
+
 *clear*
 	Removes all rules, and brings up the ports that they took down.
 
-*op*, *object*, *qp*, *wr_id*, *peer*, *service*, *device* and *port* say what a
-rule matches. *nth*, *every*, *count*, *rate* and *seed* choose among the
+*op*, *object*, *qp*, *wr_id*, *peer*, *service*, *host*, *device* and *port*
+say what a rule matches. *nth*, *every*, *count*, *rate* and *seed* choose among the
 matches. *after* and *for* take a time such as 10ms.
 
 # EXIT STATUS
 
-*run* exits as _program_ does, or with 126 if it cannot be run and 127 if it is
-not found. *demo* and *doctor* exit with 1 if the device does not work, and
+*run*, *cluster* and *on* exit as the program does, or with 126 if it cannot be
+run and 127 if it is not found. *on* exits with 255 if it cannot reach the host.
+*demo* and *doctor* exit with 1 if the device does not work, and
 *fault* if no process took the rule or one refused it. A wrong
 option gives 2.
 
-With *--strict*, *run* exits with 86 if there was a finding. With
-*--require-traffic*, it exits with 87 if _program_ succeeded without traffic.
+With *--strict*, *run* and *cluster* exit with 86 if there was a finding. With
+*--require-traffic*, they exit with 87 if the program succeeded without traffic.
 
 # EXAMPLES
 
@@ -170,6 +200,12 @@ Measure the bandwidth of RDMA WRITE between two processes:
 ```
 softhca run ib_write_bw &
 softhca run ib_write_bw localhost
+```
+
+Run an MPI job on four hosts:
+
+```
+softhca cluster --hosts 4 mpirun -np 4 --host host1,host2,host3,host4 ./app
 ```
 
 Give the device to everything that a shell starts:

@@ -15,6 +15,7 @@ _softhca_offer_value() {
     case $option in
     --link) _softhca_offer -W 'roce ib iwarp' ;;
     --abi) _softhca_offer -W 'mlx4 pvrdma' ;;
+    --mpi) _softhca_offer -W 'ucx ofi none' ;;
     --format) _softhca_offer -W 'sh docker mpirun plain' ;;
     --netdev) _softhca_offer -W "$(ls /sys/class/net)" ;;
     --capture | --findings) _softhca_offer -f ;;
@@ -59,7 +60,7 @@ _softhca() {
         _softhca_offer -W "$(grep -oE '^  --[a-z-]+' <<<"$help") --help"
     elif [[ $command == fault ]] && ((i == COMP_CWORD)); then
         _softhca_offer_fault
-    elif [[ $command != run ]]; then
+    elif [[ $command != run && $command != cluster ]]; then
         return
     elif declare -F _command_offset >/dev/null; then
         _command_offset "$i"

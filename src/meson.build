@@ -49,7 +49,8 @@ library = shared_library('softhca',
 
 command = executable('softhca',
                      run_command(sources, '*.c', 'cli', check: true).stdout().split(),
-                     dependencies: [internals, dependency('jansson'), dependency('ncursesw')],
+                     dependencies: [internals, dependency('jansson'), dependency('libmnl'),
+                                    dependency('ncursesw')],
                      install: true, install_dir: 'bin')
 
 # The build folder gets the installed layout, by which the command finds its library.

@@ -18,24 +18,45 @@ static int take_pid(struct control_client *client)
     return 0;
 }
 
-int audience_next_option(struct control_client *client, const struct command *command, int argc,
+static int take_option(struct audience *audience, int option)
+{
+    if (option == OPTION_FABRIC)
+        return setenv("SOFTHCA_FABRIC", optarg, 1);
+    if (option == OPTION_PID)
+        return take_pid(&audience->client);
+    if (member_find_host(&audience->cluster, optarg, &audience->only_host))
+        return refuse(EINVAL, "--host: %s", cause_text());
+    return 0;
+}
+
+int audience_next_option(struct audience *audience, const struct command *command, int argc,
                          char **argv, const struct option *options)
 {
     static struct settings settings;
     int option;
     opterr = 0;
-    while ((option = getopt_long(argc, argv, ":h", options, NULL)) == OPTION_FABRIC ||
-           option == OPTION_PID)
-        if (option == OPTION_PID ? take_pid(client) : setenv("SOFTHCA_FABRIC", optarg, 1))
+    if (!audience->cluster.plan && cluster_open(&audience->cluster))
+        return OPTION_WRONG;
+    while ((option = getopt_long(argc, argv, ":h", options, NULL)) >= OPTION_FABRIC &&
+           option < OPTION_OWN)
+        if (take_option(audience, option))
             return OPTION_WRONG;
     if (option == ':')
         cause_set("%s needs a value", argv[optind - 1]);
     else if (option == OPTION_WRONG)
         cause_set("there is no option %s; see `softhca %s --help`", argv[optind - 1],
                   command->name);
-    client->fabric = settings.fabric;
+    audience->client.fabric = settings.fabric;
     return option == ':' || (option == OPTION_END && settings_load(&settings)) ? OPTION_WRONG
                                                                                : option;
+}
+
+int audience_ask(struct audience *audience)
+{
+    const struct cluster *cluster = &audience->cluster;
+    /* A network that a program has made for itself is no part of the cluster. */
+    return member_ask(cluster->host ? cluster->plan : NULL, audience->only_host, &audience->client,
+                      &audience->host);
 }
 
 void audience_print_help(const struct command *command)
@@ -43,5 +64,6 @@ void audience_print_help(const struct command *command)
     print_usage(command);
     puts("\nOptions:\n"
          "  --fabric NAME  the fabric (default: SOFTHCA_FABRIC, or else \"default\")\n"
+         "  --host HOST    in a cluster, only the processes of this host\n"
          "  --pid PID      only this process");
 }

@@ -5,13 +5,14 @@
 
 #include "base/util.h"
 
-/* The last two are the shell's. */
+/* 126 and 127 are the shell's, and 255 is ssh's. */
 enum {
     EXIT_USAGE = 2,
     EXIT_FINDINGS = 86,
     EXIT_NO_TRAFFIC = 87,
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
+    EXIT_NO_HOST = 255,
 };
 
 struct command {
@@ -22,8 +23,8 @@ struct command {
     int (*main)(const struct command *command, int argc, char **argv);
 };
 
-extern const struct command run_command, env_command, demo_command, doctor_command, top_command,
-    fault_command;
+extern const struct command run_command, cluster_command, on_command, env_command, demo_command,
+    doctor_command, top_command, fault_command;
 
 /* Prints a line that ends with `text`, which may hold any bytes (base/text.h). */
 void print_escaped(FILE *stream, const char *prefix, const char *text);

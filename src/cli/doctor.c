@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "cli/cluster/keeper.h"
 #include "cli/environment.h"
 #include "cli/options.h"
 #include "os/address.h"
@@ -174,6 +175,14 @@ static enum verdict check_host_devices(struct examination *exam)
     return find(exam, FINE, "%zu, hidden from programs under softhca", count);
 }
 
+static enum verdict check_clusters(struct examination *exam)
+{
+    fflush(stdout);
+    if (privilege_try())
+        return find(exam, LIMITED, "%s", cause_text());
+    return find(exam, FINE, "this user may make their namespaces");
+}
+
 static const struct {
     const char *name;
     enum verdict (*check)(struct examination *exam);
@@ -187,6 +196,7 @@ static const struct {
     {"checksums", check_checksums},
     {"rdma-core", check_rdma_core},
     {"host's devices", check_host_devices},
+    {"clusters", check_clusters},
 };
 
 static int doctor_main(const struct command *command, int argc, char **argv)

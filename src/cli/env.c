@@ -7,6 +7,7 @@
 #include "base/cause.h"
 #include "base/text.h"
 #include "cli/environment.h"
+#include "cli/mpi.h"
 #include "cli/options.h"
 #include "cli/output_files.h"
 
@@ -67,13 +68,23 @@ static int check_value(const struct format *format, const char *name, const char
     return 0;
 }
 
-/* With `prints` false it only checks, so that a failure leaves no half of the output. */
-static int print_variables(const struct format *format, const char *library, bool prints)
+/* NULL past the last. */
+static const char *variable_name(const struct settings *settings, size_t i)
 {
-    const char *const loading[] = {"LD_LIBRARY_PATH", "LD_PRELOAD"};
-    for (size_t i = !library_needs_search(library); i < ARRAY_SIZE(loading) + setting_count; i++) {
-        const char *name =
-            i < ARRAY_SIZE(loading) ? loading[i] : setting_table[i - ARRAY_SIZE(loading)].variable;
+    static const char *const loading[] = {"LD_LIBRARY_PATH", "LD_PRELOAD"};
+    if (i < ARRAY_SIZE(loading))
+        return loading[i];
+    i -= ARRAY_SIZE(loading);
+    return i < setting_count ? setting_table[i].variable
+                             : mpi_variable(settings->mpi, i - setting_count);
+}
+
+/* With `prints` false it only checks, so that a failure leaves no half of the output. */
+static int print_variables(const struct format *format, const struct settings *settings,
+                           const char *library, bool prints)
+{
+    const char *name;
+    for (size_t i = !library_needs_search(library); (name = variable_name(settings, i)); i++) {
         const char *value = getenv(name);
         if (value && check_value(format, name, value))
             return -EINVAL;
@@ -88,11 +99,12 @@ static int print_environment(const struct format *format, const struct settings 
     char library[PATH_MAX];
     if (library_find(library) || library_preload(library))
         return fail(EXIT_FAILURE);
+    mpi_apply(settings->mpi);
     /* The other formats may be meant for an image, or for other hosts. */
     if ((format->print == print_for_shell && output_files_check(settings)) ||
-        print_variables(format, library, false))
+        print_variables(format, settings, library, false))
         return fail(EXIT_USAGE);
-    return print_variables(format, library, true);
+    return print_variables(format, settings, library, true);
 }
 
 static int env_main(const struct command *command, int argc, char **argv)

@@ -49,6 +49,12 @@ bool library_needs_search(const char *path)
     return strchr(path, ' ');
 }
 
+bool library_is_preloaded(void)
+{
+    const char *list = getenv("LD_PRELOAD");
+    return list && strstr(list, LIBRARY_NAME);
+}
+
 /* Removes every copy of the library, of whichever installation: a process has one adapter. */
 static void drop_library(char *list)
 {

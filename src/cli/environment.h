@@ -16,5 +16,8 @@ int library_find(char path[PATH_MAX]);
 /* Whether the loader can be told of the library only through LD_LIBRARY_PATH. */
 bool library_needs_search(const char *path);
 
+/* Whether LD_PRELOAD has it. */
+bool library_is_preloaded(void);
+
 /* Adds the library to LD_PRELOAD, unless it is there. */
 int library_preload(const char *path);

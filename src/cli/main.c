@@ -6,7 +6,8 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &run_command, &env_command, &demo_command, &doctor_command, &top_command, &fault_command,
+    &run_command,  &cluster_command, &on_command,  &env_command,
+    &demo_command, &doctor_command,  &top_command, &fault_command,
 };
 
 static void print_help(FILE *stream)
@@ -49,7 +50,9 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    int status = dispatch(argc - 1, argv + 1);
+    /* A cluster has a link of this name to the command. */
+    bool is_ssh = argc > 0 && strcmp(basename(argv[0]), "ssh") == 0;
+    int status = is_ssh ? on_command.main(&on_command, argc, argv) : dispatch(argc - 1, argv + 1);
     if (fflush(stdout) || ferror(stdout)) {
         complain("could not write the output");
         return status ? status : EXIT_FAILURE;

@@ -125,14 +125,25 @@ static int check_netdev(const char *netdev)
     return result;
 }
 
+static int check_faults(const char *text)
+{
+    struct fault_rules rules;
+    struct cluster cluster;
+    if (fault_rules_parse(&rules, text) || cluster_open(&cluster))
+        return -EINVAL;
+    for (uint32_t i = 0; i < rules.count; i++)
+        if (fault_rule_check_for_process(&rules.rules[i], cluster.plan))
+            return -EINVAL;
+    return 0;
+}
+
 /* Finds now what the library would find only once the program opens the device. */
-static int check(struct settings *settings)
+static int check(struct settings *settings, bool on_this_host)
 {
     int result = settings_load(settings);
-    struct fault_rules rules;
-    if (result == 0 && settings->fault && fault_rules_parse(&rules, settings->fault))
+    if (result == 0 && on_this_host && settings->fault && check_faults(settings->fault))
         return refuse(EINVAL, "--fault: %s", cause_text());
-    if (result == 0 && settings->netdev[0])
+    if (result == 0 && on_this_host && settings->netdev[0])
         result = check_netdev(settings->netdev);
     if (result == 0)
         result = anchor(settings, "SOFTHCA_CAPTURE", settings->capture);
@@ -158,7 +169,7 @@ bool options_parse(struct options *options, const struct command *command, char 
     if (result == 0 && *parser.next && !options->takes_operands)
         result = refuse(EINVAL, "%s takes only options, not \"%s\"", command->name, *parser.next);
     if (result == 0)
-        result = check(&options->settings);
+        result = check(&options->settings, !options->makes_hosts);
     options->status = result ? fail(EXIT_USAGE) : EXIT_SUCCESS;
     return result == 0;
 }

@@ -15,6 +15,7 @@ struct own_option {
 struct options {
     struct own_option *own; /* Set by the caller: NULL, or an array that ends with no name. */
     bool takes_operands;    /* Set by the caller. */
+    bool makes_hosts;       /* Set by the caller, which then checks what depends on the host. */
     struct settings settings;
     char **operands; /* What follows the options, ending with NULL. */
     int status;      /* What to exit with if options_parse() returns false. */

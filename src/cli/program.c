@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "base/cause.h"
+#include "cli/command.h"
 
-#define DEFAULT_PATH     "/bin:/usr/bin"
 #define SCRIPT_LINE_SIZE 256 /* How much of a "#!" line the kernel reads. */
 #define SCRIPT_DEPTH     5   /* How many interpreters it follows. */
 
@@ -133,4 +133,20 @@ int program_check_reach(const char *path)
         path = interpreter;
     }
     return result;
+}
+
+int program_become(const char *path, char **argv)
+{
+    execvp(path, argv);
+    bool lacks_interpreter = errno == ENOENT;
+    complain("cannot run %s: %s", path,
+             lacks_interpreter ? "its interpreter is missing" : strerror(errno));
+    return lacks_interpreter ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+char *program_shell(void)
+{
+    char *shell = getenv("SHELL");
+    bool refuses = shell && (strstr(shell, "/nologin") || strstr(shell, "/false"));
+    return shell && shell[0] && !refuses ? shell : "/bin/sh";
 }

@@ -1,24 +1,35 @@
 /* softhca run: becomes, or watches over, a program that sees the device. */
+#include "cli/run.h"
+
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/cause.h"
 #include "cli/environment.h"
+#include "cli/mpi.h"
 #include "cli/options.h"
 #include "cli/output_files.h"
 #include "cli/program.h"
 #include "cli/supervise.h"
 
-/* Returns only on failure. */
-static int become(const char *path, char **argv)
+int run_program(const struct settings *settings, int (*start)(const char *path, char **argv),
+                char **argv)
 {
-    execvp(path, argv);
-    bool lacks_interpreter = errno == ENOENT;
-    complain("cannot run %s: %s", path,
-             lacks_interpreter ? "its interpreter is missing" : strerror(errno));
-    return lacks_interpreter ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    output_files_hold(settings);
+
+    char program[PATH_MAX], library[PATH_MAX];
+    int result = program_find(argv[0], program);
+    if (result)
+        return fail(result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+    if (library_find(library) || library_preload(library))
+        return fail(EXIT_CANNOT_RUN);
+    mpi_apply(settings->mpi);
+    /* It runs all the same: it may be a launcher, whose children do see the device. */
+    if (program_check_reach(program))
+        complain("%s, so the library cannot be preloaded and it will not see the device",
+                 cause_text());
+    if (settings->strict || settings->require_traffic)
+        return supervise(settings, start, program, argv);
+    return start(program, argv);
 }
 
 static int run_main(const struct command *command, int argc, char **argv)
@@ -33,21 +44,7 @@ static int run_main(const struct command *command, int argc, char **argv)
     }
     if (output_files_check(&options.settings))
         return fail(EXIT_USAGE);
-    output_files_hold(&options.settings);
-
-    char program[PATH_MAX], library[PATH_MAX];
-    int result = program_find(options.operands[0], program);
-    if (result)
-        return fail(result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
-    if (library_find(library) || library_preload(library))
-        return fail(EXIT_CANNOT_RUN);
-    /* It runs all the same: it may be a launcher, whose children do see the device. */
-    if (program_check_reach(program))
-        complain("%s, so the library cannot be preloaded and it will not see the device",
-                 cause_text());
-    if (options.settings.strict || options.settings.require_traffic)
-        return supervise(&options.settings, become, program, options.operands);
-    return become(program, options.operands);
+    return run_program(&options.settings, program_become, options.operands);
 }
 
 const struct command run_command = {

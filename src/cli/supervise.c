@@ -8,15 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/environment.h"
 #include "cli/findings.h"
+#include "cli/signals.h"
 #include "diagnostics/report.h"
+#include "os/cluster.h"
 #include "os/system.h"
 
 /* Where descendants report. A file reaches those that have closed their descriptors or entered
@@ -28,9 +28,10 @@ struct drop_box {
     FILE *file;
 };
 
+/* In a cluster the first place exists, and leaves nothing behind however that ends. */
 static int make_folder(struct drop_box *box)
 {
-    const char *const places[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
+    const char *const places[] = {CLUSTER_SCRATCH, getenv("TMPDIR"), "/tmp", "/dev/shm"};
     for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
         if (!places[i] || places[i][0] != '/' || strstr(places[i], REPORT_SEPARATOR))
             continue;
@@ -64,53 +65,20 @@ static int box_create(struct drop_box *box)
     return error;
 }
 
-/* The terminal signals the whole group by itself. What a process sends is meant for the program. */
-static int wait_forwarding(pid_t child, const sigset_t *signals)
-{
-    int status = 0;
-    while (waitpid(child, &status, WNOHANG) == 0) {
-        siginfo_t info;
-        if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
-            (info.si_code <= 0 || info.si_signo == SIGHUP) && info.si_pid != child)
-            kill(child, info.si_signo);
-    }
-    return status;
-}
-
 /* Returns a wait status, or a negative errno. */
 static int run_child(int (*start)(const char *path, char **argv), const char *path, char **argv)
 {
-    static const int forwarded[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-                                    SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
-    sigset_t signals, before;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < ARRAY_SIZE(forwarded); i++)
-        sigaddset(&signals, forwarded[i]);
-    sigprocmask(SIG_BLOCK, &signals, &before);
-    /* If it were ignored, the child's status would be lost. */
-    sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
+    struct signal_state signals;
+    signals_take(&signals);
     pid_t parent = getpid(), child = fork();
     if (child < 0)
         return refuse_errno("starting the program");
     if (child > 0)
-        return wait_forwarding(child, &signals);
+        return signals_forward(&signals, child);
     /* Killing this command kills the program, as it does when the two are one process. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    signal(SIGCHLD, inherited);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&signals);
     _exit(getppid() == parent ? start(path, argv) : EXIT_CANNOT_RUN);
-}
-
-static int die_of(int number)
-{
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    signal(number, SIG_DFL);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
-    raise(number);
-    return 128 + number;
 }
 
 static int judge(const struct settings *settings, struct tally tally, int status)
@@ -120,13 +88,11 @@ static int judge(const struct settings *settings, struct tally tally, int status
                  tally.findings == 1 ? "" : "s", settings->seed);
         return EXIT_FINDINGS;
     }
-    if (WIFSIGNALED(status))
-        return die_of(WTERMSIG(status));
-    if (WEXITSTATUS(status) == EXIT_SUCCESS && settings->require_traffic && !tally.traffic) {
+    if (status == 0 && settings->require_traffic && !tally.traffic) {
         complain("the program succeeded, but no message crossed the device (--require-traffic)");
         return EXIT_NO_TRAFFIC;
     }
-    return WEXITSTATUS(status);
+    return status_pass_on(status);
 }
 
 int supervise(const struct settings *settings, int (*start)(const char *path, char **argv),

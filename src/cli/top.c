@@ -18,7 +18,7 @@ enum {
 };
 
 struct top {
-    struct control_client audience;
+    struct audience audience;
     bool once, json;
     uint64_t interval; /* In milliseconds. */
     struct sample *earlier, *latest;
@@ -126,9 +126,7 @@ static int watch(struct top *top)
     sampled = sampled && (screen ? show_samples(top, screen) : print_samples(top));
     sample_free(top->earlier);
     sample_free(top->latest);
-    if (!sampled)
-        complain("there is no memory for a sample");
-    return sampled ? EXIT_SUCCESS : EXIT_FAILURE;
+    return sampled ? EXIT_SUCCESS : fail(EXIT_FAILURE);
 }
 
 static int top_main(const struct command *command, int argc, char **argv)

@@ -77,6 +77,8 @@ static json_t *describe_process(const struct process *process)
 {
     const struct snapshot *now = process->now;
     json_t *object = json_object();
+    if (process->host)
+        put(object, "host", json_sprintf("host%u", process->host));
     put_number(object, "pid", (uint64_t)process->pid);
     put_text(object, "silent", process->silence);
     if (!now)
@@ -104,7 +106,7 @@ static json_t *describe_process(const struct process *process)
 void sample_print_json(const struct sample *sample, FILE *stream)
 {
     json_t *object = json_object();
-    put_text(object, "fabric", sample->client.fabric);
+    put_text(object, "fabric", sample->audience.client.fabric);
     json_t *processes = put(object, "processes", json_array());
     for (uint32_t i = 0; i < sample->count; i++)
         json_array_append_new(processes, describe_process(&sample->processes[i]));

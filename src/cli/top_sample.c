@@ -1,5 +1,6 @@
 #include "cli/top_sample.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -13,14 +14,21 @@ static int compare_qps(const void *a, const void *b)
 
 static int compare_processes(const void *a, const void *b)
 {
-    return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
+    const struct process *first = a, *second = b;
+    return first->host != second->host ? (int)(first->host - second->host)
+                                       : first->pid - second->pid;
 }
 
 static void take_reply(struct control_client *client, pid_t pid, const struct reply *reply, int fd)
 {
-    struct sample *sample = container_of(client, struct sample, client);
-    struct process *process = &sample->processes[sample->count++];
-    process->pid = pid;
+    struct sample *sample = container_of(client, struct sample, audience.client);
+    struct process *grown = reallocarray(sample->processes, sample->count + 1, sizeof(*grown));
+    sample->out_of_memory |= !grown;
+    if (!grown)
+        return;
+    sample->processes = grown;
+    struct process *process = &grown[sample->count++];
+    *process = (struct process){.host = sample->audience.host, .pid = pid};
     process->now = reply->error ? NULL : snapshot_read(fd, reply->snapshot_size);
     if (process->now)
         qsort(process->now->qps, process->now->qp_count, sizeof(struct snapshot_qp), compare_qps);
@@ -30,17 +38,26 @@ static void take_reply(struct control_client *client, pid_t pid, const struct re
     text_make_printable(process->silence, sizeof(process->silence));
 }
 
-struct sample *sample_take(const struct control_client *audience, const struct sample *earlier)
+struct sample *sample_take(const struct audience *audience, const struct sample *earlier)
 {
     struct sample *sample = calloc(1, sizeof(*sample));
-    if (!sample)
+    int result = 0;
+    if (sample) {
+        sample->audience = *audience;
+        sample->audience.client.question.kind = QUESTION_SNAPSHOT;
+        sample->audience.client.take = take_reply;
+        result = audience_ask(&sample->audience);
+    }
+    if (!sample || sample->out_of_memory)
+        result = refuse(ENOMEM, "there is no memory for a sample");
+    if (result < 0) {
+        sample_free(sample);
         return NULL;
-    sample->client = *audience;
-    sample->client.question.kind = QUESTION_SNAPSHOT;
-    sample->client.take = take_reply;
-    control_ask(&sample->client);
+    }
+    if (sample->count == 0)
+        return sample;
     qsort(sample->processes, sample->count, sizeof(struct process), compare_processes);
-    for (uint32_t i = 0; earlier && i < sample->count; i++) {
+    for (uint32_t i = 0; earlier && earlier->count && i < sample->count; i++) {
         struct process *process = &sample->processes[i];
         const struct process *same = bsearch(process, earlier->processes, earlier->count,
                                              sizeof(*process), compare_processes);
@@ -54,6 +71,8 @@ void sample_free(struct sample *sample)
 {
     for (uint32_t i = 0; sample && i < sample->count; i++)
         free(sample->processes[i].now);
+    if (sample)
+        free(sample->processes);
     free(sample);
 }
 

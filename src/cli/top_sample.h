@@ -3,10 +3,11 @@
 
 #include <stdio.h>
 
-#include "device/control_client.h"
+#include "cli/audience.h"
 #include "device/snapshot.h"
 
 struct process {
+    uint32_t host; /* 0 outside a cluster. */
     pid_t pid;
     struct snapshot *now;          /* NULL if it gave none, and then `silence` says why. */
     const struct snapshot *before; /* The earlier sample's, or NULL. */
@@ -14,9 +15,10 @@ struct process {
 };
 
 struct sample {
-    struct control_client client;
+    struct audience audience;
     uint32_t count;
-    struct process processes[NODE_LAST]; /* By pid, and their QPs by number. */
+    bool out_of_memory;
+    struct process *processes; /* By host and pid, and their QPs by number. */
 };
 
 /* Each per second. */
@@ -24,8 +26,8 @@ struct rates {
     double sent, received;
 };
 
-/* `earlier` may be NULL, and must outlive the use of the rates. Returns NULL if memory is short. */
-struct sample *sample_take(const struct control_client *audience, const struct sample *earlier);
+/* `earlier` may be NULL, and must outlive the use of the rates. Returns NULL with a cause. */
+struct sample *sample_take(const struct audience *audience, const struct sample *earlier);
 void sample_free(struct sample *sample);
 
 struct rates process_byte_rates(const struct process *process);

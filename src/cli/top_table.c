@@ -65,11 +65,14 @@ static void print_process(const struct process *process, FILE *stream)
 
 void sample_print_table(const struct sample *sample, FILE *stream)
 {
-    fprintf(stream, "fabric %s: %u process%s\n", sample->client.fabric, sample->count,
+    fprintf(stream, "fabric %s: %u process%s\n", sample->audience.client.fabric, sample->count,
             sample->count == 1 ? "" : "es");
     for (uint32_t i = 0; i < sample->count; i++) {
         const struct process *process = &sample->processes[i];
-        fprintf(stream, "\npid %d: ", process->pid);
+        fputc('\n', stream);
+        if (process->host)
+            fprintf(stream, "host%u, ", process->host);
+        fprintf(stream, "pid %d: ", process->pid);
         if (process->now)
             print_process(process, stream);
         else

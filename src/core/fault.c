@@ -10,6 +10,19 @@ static bool admits(uint64_t wanted, uint64_t value)
     return wanted == FAULT_ANY || wanted == value;
 }
 
+static bool admits_peer(const struct fault_rule *rule, const struct fault_subject *subject)
+{
+    if (!rule->has_peer && !rule->peer_host)
+        return true;
+    if (!subject->peer)
+        return false;
+    if (rule->has_peer)
+        return gid_equal(&rule->peer, subject->peer);
+    const struct in6_addr ip = gid_to_ip(subject->peer);
+    return cluster_find_address(subject->port->device->hca->settings.cluster->plan, &ip).host ==
+           rule->peer_host;
+}
+
 bool fault_matches(const struct fault_rule *rule, const struct fault_subject *subject)
 {
     const struct device *device = subject->port ? subject->port->device : subject->device;
@@ -17,8 +30,7 @@ bool fault_matches(const struct fault_rule *rule, const struct fault_subject *su
            admits(rule->port, subject->port ? subject->port->number : FAULT_ANY) &&
            admits(rule->qp, subject->qp_number) && admits(rule->operation, subject->operation) &&
            admits(rule->object, subject->object) && admits(rule->wr_id, subject->wr_id) &&
-           admits(rule->service, subject->service) &&
-           (!rule->has_peer || (subject->peer && gid_equal(&rule->peer, subject->peer)));
+           admits(rule->service, subject->service) && admits_peer(rule, subject);
 }
 
 static bool is_in_force(const struct fault *fault)

@@ -125,6 +125,9 @@ static void add(struct hca *hca, const struct fault_rule *rule, uint64_t now)
 
 static int check_place(const struct hca *hca, const struct fault_rule *rule)
 {
+    const struct cluster *cluster = hca->settings.cluster;
+    if (fault_rule_check_for_process(rule, cluster ? cluster->plan : NULL))
+        return -EINVAL;
     if (rule->device != FAULT_ANY && rule->device >= hca->settings.devices)
         return refuse(EINVAL, "\"%s\": the last device is number %u", rule->text,
                       hca->settings.devices - 1);
@@ -146,6 +149,17 @@ static int check(const struct hca *hca, const struct fault_rules *rules)
             return -EINVAL;
     }
     return 0;
+}
+
+/* Drops the rules that are for other hosts of the cluster. */
+static void keep_own(const struct hca *hca, struct fault_rules *rules)
+{
+    const struct cluster *cluster = hca->settings.cluster;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < rules->count; i++)
+        if (!cluster || !rules->rules[i].host || rules->rules[i].host == cluster->host)
+            rules->rules[kept++] = rules->rules[i];
+    rules->count = kept;
 }
 
 static int add_all(struct hca *hca, const struct fault_rules *rules)
@@ -173,9 +187,11 @@ int faults_add(struct hca *hca, const char *text)
     struct fault_rules *rules = malloc(sizeof(*rules));
     int error =
         rules ? fault_rules_parse(rules, text) : refuse(ENOMEM, "there is no memory for the rules");
-    if (!error)
+    if (!error) {
+        keep_own(hca, rules);
         error = check(hca, rules);
-    if (!error)
+    }
+    if (!error && rules->count > 0)
         error = add_all(hca, rules);
     free(rules);
     return error;

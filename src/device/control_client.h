@@ -14,6 +14,7 @@ enum question_kind {
     QUESTION_COUNTERS,
     QUESTION_SNAPSHOT,
     QUESTION_FAULT,
+    QUESTION_CUTS, /* Says that the cluster has begun or ceased to have any. */
 };
 
 struct question {

@@ -244,6 +244,8 @@ static int create(struct adapter *adapter)
     struct settings settings;
     struct host host;
     int error = settings_load(&settings);
+    if (!error)
+        error = cluster_join(&settings);
     if (error)
         return error;
     explain_set_quiet(settings.quiet);

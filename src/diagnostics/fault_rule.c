@@ -7,13 +7,11 @@
 
 #include "base/cause.h"
 #include "base/number.h"
+#include "base/quantity.h"
 #include "diagnostics/status.h"
-#include "os/settings.h"
 #include "wire/packet.h"
 
-#define SEPARATORS   ", \t\n"
-#define LONGEST_TIME (86400 * SECOND)
-#define MILLION      1000000
+#define SEPARATORS ", \t\n"
 
 enum key {
     KEY_OP,
@@ -21,6 +19,7 @@ enum key {
     KEY_QP,
     KEY_WR_ID,
     KEY_PEER,
+    KEY_HOST,
     KEY_SERVICE,
     KEY_DEVICE,
     KEY_PORT,
@@ -67,8 +66,18 @@ static const struct {
     [FAULT_SRQ_FATAL] = {"srq-fatal", TAKES(DEVICE) | TAKES(AFTER), "fail SRQs, with their QPs"},
     [FAULT_DEVICE_FATAL] = {"device-fatal", TAKES(DEVICE) | TAKES(AFTER),
                             "fail devices, with all their QPs"},
+    [FAULT_CUT] = {"cut", TAKES(PEER) | PLACED | TIMED,
+                   "in a cluster, cut the link between two hosts"},
+    [FAULT_ISOLATE] = {"isolate", PLACED | TIMED, "in a cluster, cut a host off from all others"},
+    [FAULT_CRASH] = {"crash", TIMED, "in a cluster, end a host's processes without a word"},
     [FAULT_CLEAR] = {"clear", 0, "remove all rules, and bring up the ports that they took down"},
 };
+
+/* Every kind may be kept to one host of a cluster. */
+static bool takes(enum fault_kind kind, unsigned key)
+{
+    return (kinds[kind].keys | TAKES(HOST)) >> key & 1;
+}
 
 struct key_format {
     const char *name;
@@ -107,43 +116,17 @@ static int parse_status(const struct key_format *key, const char *text, void *fi
                   text);
 }
 
-/* Reads a decimal number in millionths, whatever the locale. Returns what follows it, or NULL. */
-static const char *read_decimal(const char *text, uint64_t *millionths)
-{
-    static const char digits[] = "0123456789";
-    size_t whole = strspn(text, digits);
-    size_t fraction = text[whole] == '.' ? strspn(text + whole + 1, digits) : 0;
-    if (whole == 0 || whole > 9 || fraction > 6)
-        return NULL;
-    *millionths = 0;
-    for (size_t i = 0; i < whole; i++)
-        *millionths = *millionths * 10 + (uint64_t)(text[i] - '0');
-    for (size_t i = 0; i < 6; i++)
-        *millionths = *millionths * 10 + (i < fraction ? (uint64_t)(text[whole + 1 + i] - '0') : 0);
-    return text + whole + (fraction ? fraction + 1 : 0);
-}
-
 static int parse_time(const struct key_format *key, const char *text, void *field)
 {
     (void)key;
-    uint64_t millionths, *time = field;
-    const char *unit = read_decimal(text, &millionths);
-    if (unit && strcmp(unit, "us") == 0)
-        *time = millionths / (MILLION / MICROSECOND);
-    else if (unit && strcmp(unit, "ms") == 0)
-        *time = millionths;
-    else if (unit && strcmp(unit, "s") == 0)
-        *time = millionths * (SECOND / MILLION);
-    else
-        return refuse(EINVAL, "\"%s\" is not a time such as 50us, 10ms or 1.5s", text);
-    return *time <= LONGEST_TIME ? 0 : refuse(EINVAL, "%s is more than a day", text);
+    return quantity_parse_time(text, field);
 }
 
 static int parse_rate(const struct key_format *key, const char *text, void *field)
 {
     (void)key;
     uint64_t millionths, *rate = field;
-    const char *unit = read_decimal(text, &millionths);
+    const char *unit = quantity_read_decimal(text, &millionths);
     if (!unit || strcmp(unit, "%") != 0)
         return refuse(EINVAL, "\"%s\" is not a percentage such as 0.5%%", text);
     *rate = millionths / 100;
@@ -152,14 +135,22 @@ static int parse_rate(const struct key_format *key, const char *text, void *fiel
     return 0;
 }
 
-static int parse_address(const struct key_format *key, const char *text, void *field)
+static int parse_host(const struct key_format *key, const char *text, void *field)
 {
     (void)key;
-    union ibv_gid *gid = field;
-    *gid = (union ibv_gid){.raw = {[10] = 0xff, [11] = 0xff}};
-    if (inet_pton(AF_INET, text, &gid->raw[12]) == 1 || inet_pton(AF_INET6, text, gid->raw) == 1)
+    return cluster_parse_host(text, field);
+}
+
+static int parse_peer(const struct key_format *key, const char *text, void *field)
+{
+    (void)key;
+    struct fault_rule *rule = container_of(field, struct fault_rule, peer);
+    rule->peer = (union ibv_gid){.raw = {[10] = 0xff, [11] = 0xff}};
+    rule->has_peer = inet_pton(AF_INET, text, &rule->peer.raw[12]) == 1 ||
+                     inet_pton(AF_INET6, text, rule->peer.raw) == 1;
+    if (rule->has_peer || cluster_parse_host(text, &rule->peer_host) == 0)
         return 0;
-    return refuse(EINVAL, "\"%s\" is not an IP address or a GID", text);
+    return refuse(EINVAL, "\"%s\" is not an IP address, a GID or a host such as host2", text);
 }
 
 static const char *const operations[] = {"send",     "write", "read", "atomic",
@@ -175,7 +166,8 @@ static const struct key_format keys[KEYS] = {
     [KEY_OBJECT] = {"object", parse_word, AT(object), .words = objects},
     [KEY_QP] = {"qp", parse_number, AT(qp), .least = 2, .most = QPN_MASK},
     [KEY_WR_ID] = {"wr_id", parse_number, AT(wr_id), .most = FAULT_ANY - 1},
-    [KEY_PEER] = {"peer", parse_address, AT(peer)},
+    [KEY_PEER] = {"peer", parse_peer, AT(peer)},
+    [KEY_HOST] = {"host", parse_host, AT(host)},
     [KEY_SERVICE] = {"service", parse_number, AT(service), .least = 1, .most = UINT16_MAX},
     [KEY_DEVICE] = {"device", parse_number, AT(device), .most = MAX_DEVICES - 1},
     [KEY_PORT] = {"port", parse_number, AT(port), .least = 1, .most = MAX_PORTS},
@@ -204,7 +196,7 @@ const char *fault_kind_summary(enum fault_kind kind)
 const char *fault_key_name(enum fault_kind kind, unsigned n)
 {
     for (unsigned key = 0; key < KEYS; key++)
-        if (kinds[kind].keys >> key & 1 && n-- == 0)
+        if (takes(kind, key) && n-- == 0)
             return keys[key].name;
     return NULL;
 }
@@ -234,8 +226,7 @@ static int refuse_key(enum fault_kind kind, const char *word)
     char list[CAUSE_SIZE / 2] = "";
     for (unsigned n = 0; fault_key_name(kind, n); n++)
         snprintf(list + strlen(list), sizeof(list) - strlen(list), " %s", fault_key_name(kind, n));
-    return refuse(EINVAL, "%s has no key \"%s\"; it takes%s", kinds[kind].name, word,
-                  list[0] ? list : " none");
+    return refuse(EINVAL, "%s has no key \"%s\"; it takes%s", kinds[kind].name, word, list);
 }
 
 static int take_pair(struct parser *parser, char *word)
@@ -247,7 +238,7 @@ static int take_pair(struct parser *parser, char *word)
     unsigned key = 0;
     while (key < KEYS && strcmp(keys[key].name, word) != 0)
         key++;
-    if (!(kinds[rule->kind].keys >> key & 1))
+    if (!takes(rule->kind, key))
         return refuse_key(rule->kind, word);
     if (parser->given >> key & 1)
         return refuse(EINVAL, "%s is given twice", word);
@@ -274,7 +265,6 @@ static int complete(const struct parser *parser)
         rule->nth = rule->every;
     else if (!(given & (TAKES(COUNT) | TAKES(EVERY) | TAKES(RATE))))
         rule->count = 1;
-    rule->has_peer = given & TAKES(PEER);
     return 0;
 }
 
@@ -336,4 +326,14 @@ int fault_rules_parse(struct fault_rules *rules, const char *text)
         text += length;
     }
     return rules->count ? 0 : refuse(EINVAL, "there is no rule, such as drop,rate=1%%");
+}
+
+int fault_rule_check_for_process(const struct fault_rule *rule, const struct cluster_plan *plan)
+{
+    if (fault_kind_is_of_cluster(rule->kind))
+        return refuse(EINVAL, "only `softhca cluster` and `softhca fault` take \"%s\"", rule->text);
+    uint32_t last_host = max_u32(rule->host, rule->peer_host);
+    if (last_host && cluster_check_host(plan, last_host))
+        return refuse(EINVAL, "\"%s\": %s", rule->text, cause_text());
+    return 0;
 }

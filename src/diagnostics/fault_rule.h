@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/util.h"
+#include "os/cluster.h"
 
 #define FAULT_MAX_RULES 32
 #define FAULT_TEXT_SIZE 160
@@ -25,6 +25,9 @@ enum fault_kind {
     FAULT_QP_FATAL,
     FAULT_SRQ_FATAL,
     FAULT_DEVICE_FATAL,
+    FAULT_CUT,
+    FAULT_ISOLATE,
+    FAULT_CRASH,
     FAULT_CLEAR,
     FAULT_KINDS,
 };
@@ -59,6 +62,7 @@ struct fault_rule {
     uint64_t operation, object, qp, wr_id, device, port, service;
     bool has_peer;
     union ibv_gid peer;
+    uint32_t host, peer_host; /* Hosts of a cluster, or 0. The second stands in for `peer`. */
     /* Which of the matches it strikes: from the `nth`, one in `every`, each by chance. */
     uint64_t nth, every, rate, count, seed;
     /* When it is in force, in nanoseconds from when it is given. `duration` may be NEVER. */
@@ -75,6 +79,16 @@ struct fault_rules {
 
 /* Reads rules separated by semicolons. Fails with -EINVAL and a cause that gives the place. */
 int fault_rules_parse(struct fault_rules *rules, const char *text);
+
+/* Whether a cluster applies it to itself, instead of each process. */
+static inline bool fault_kind_is_of_cluster(enum fault_kind kind)
+{
+    return kind == FAULT_CUT || kind == FAULT_ISOLATE || kind == FAULT_CRASH;
+}
+
+/* Whether a process of that cluster, which may be NULL, can take the rule. -EINVAL, with a cause.
+ */
+int fault_rule_check_for_process(const struct fault_rule *rule, const struct cluster_plan *plan);
 
 /* For help. */
 const char *fault_kind_name(enum fault_kind kind);

@@ -13,7 +13,7 @@
 static int find_word(const char *const *words, const char *text)
 {
     for (int i = 0; words[i]; i++)
-        if (strcmp(words[i], text) == 0)
+        if (strcasecmp(words[i], text) == 0)
             return i;
     return -1;
 }
@@ -72,6 +72,16 @@ static int parse_abi(struct settings *settings, const char *text)
         return refuse(EINVAL, "\"%s\" is not native, mlx4, mlx4:VERSION or pvrdma", text);
     settings->abi = (enum adapter_abi)place;
     settings->abi_version = 0;
+    return 0;
+}
+
+static int parse_mpi(struct settings *settings, const char *text)
+{
+    static const char *const words[] = {"none", "ucx", "ofi", NULL};
+    int place = find_word(words, text);
+    if (place < 0)
+        return refuse(EINVAL, "\"%s\" is not ucx, ofi or none", text);
+    settings->mpi = (enum mpi_kind)(MPI_NONE + place);
     return 0;
 }
 
@@ -183,6 +193,8 @@ const struct setting setting_table[] = {
      .help = "append what --strict reports to a file, as JSON lines"},
     {"require-traffic", "SOFTHCA_REQUIRE_TRAFFIC", SWITCH(require_traffic),
      .help = "fail if no data crossed the device"},
+    {"mpi", "SOFTHCA_MPI", "ucx|ofi|none", .parse = parse_mpi,
+     .help = "set the variables that make an MPI use the device"},
     {"fault", "SOFTHCA_FAULT", "RULE", .separator = ";", .parse = parse_fault,
      .help = "inject a fault; may be repeated"},
     {"capture", "SOFTHCA_CAPTURE", "FILE", .parse = parse_capture,

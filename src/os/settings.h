@@ -22,6 +22,14 @@ enum adapter_abi {
     ABI_PVRDMA,
 };
 
+/* Which library an MPI is told to use (cli/mpi.h). */
+enum mpi_kind {
+    MPI_UNSET,
+    MPI_NONE,
+    MPI_UCX,
+    MPI_OFI,
+};
+
 /* What the device can hold. settings_limits.c has the most of each, which options lower. */
 struct limits {
     uint32_t max_qp;
@@ -42,10 +50,13 @@ struct limits {
     uint64_t locked_memory; /* Bytes that may be registered at once. */
 };
 
+struct cluster;
+
 struct settings {
     enum link_kind link;
     enum adapter_abi abi;
     uint32_t abi_version; /* 0 for the newest. */
+    enum mpi_kind mpi;
     char fabric[FABRIC_NAME_MAX + 1];
     char netdev[IF_NAMESIZE]; /* Empty: the interface of the primary address. */
     uint16_t udp_port;
@@ -63,6 +74,7 @@ struct settings {
     uint32_t devices, ports;
     uint32_t fragment; /* If not 0, cuts same-host messages this small, down to the path MTU. */
     struct limits limits;
+    const struct cluster *cluster; /* Set by cluster_join (os/cluster.h) on a cluster's host. */
 };
 
 /* One option, which is `--name` to the command and `variable` to the library. */

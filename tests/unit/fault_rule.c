@@ -43,7 +43,7 @@ static void mistakes_are_refused_with_the_place_and_the_cause(void **state)
         {"lose", "rule 1, \"lose\", column 1: there is no fault \"lose\"; there are drop delay"},
         {"drop;drop,by=1s",
          "rule 2, \"drop,by=1s\", column 6: drop has no key \"by\"; it takes op"},
-        {"clear,nth=1", "it takes none"},
+        {"clear,nth=1", "it takes host"},
         {"drop,=1", "has no key \"\""},
         {"drop,nth", "column 6: nth needs a value"},
         {"drop,nth=1,nth=2", "column 12: nth is given twice"},
