@@ -111,6 +111,25 @@ TEST(multicast_reaches_several_processes_and_survives_one, BARE | IB)
     side_close(a);
 }
 
+TEST(member_that_pauses_loses_no_datagram_that_has_a_receive, APART | IB | SAME_HOST)
+{
+    const uint32_t count = 400; /* More than a ring holds. */
+
+    b->init.cap.max_recv_wr = 2 * count;
+    new_member(a, 2);
+    new_member(b, 1);
+    for (uint32_t i = 0; i < count; i++)
+        post_recv(b, .length = KIB);
+    multicast(a, 1, a->mtu < 900 ? a->mtu : 900);
+    expect_recv(b, IBV_WC_SUCCESS);
+    side_stop(b);
+    for (uint32_t i = 1; i < count; i++)
+        multicast(a, 1, a->mtu < 900 ? a->mtu : 900);
+    side_continue(b);
+    for (uint32_t i = 1; i < count; i++)
+        expect_recv(b, IBV_WC_SUCCESS);
+}
+
 TEST(membership_takes_effect_when_the_call_returns, BOTH | IB)
 {
     new_member(a, 3);

@@ -13,6 +13,8 @@
 #define HEAP_SLACK     (256 * KIB)
 #define RESIDENT_SLACK (4096 * KIB)
 
+#define SETTLING (400 * MILLISECOND)
+
 #ifdef __SANITIZE_ADDRESS__
 #define OWN_ALLOCATOR true /* It keeps what is freed, and reports leaks at exit itself. */
 #else
@@ -63,7 +65,7 @@ static uint64_t resident_bytes(pid_t pid)
     return strtoull(strchr(line, ' '), NULL, 10) * (uint64_t)getpagesize();
 }
 
-struct usage usage_of(uint32_t number)
+static struct usage usage_now(uint32_t number)
 {
     const struct seat *seat = &board->seats[number];
 
@@ -74,6 +76,21 @@ struct usage usage_of(uint32_t number)
         .heap = seat->heap,
         .resident = OWN_ALLOCATOR ? 0 : resident_bytes(seat->pid),
     };
+}
+
+/* What connections needed is given back a little after the last has gone. */
+struct usage usage_of(uint32_t seat)
+{
+    struct usage last = usage_now(seat);
+
+    for (uint64_t start = now_ns(), since = start; now_ns() - since < SETTLING;) {
+        crew_watch(start, "a worker's holdings to settle");
+        struct usage now = usage_now(seat);
+        if (now.descriptors != last.descriptors || now.shared_mappings != last.shared_mappings)
+            since = now_ns();
+        last = now;
+    }
+    return last;
 }
 
 void usage_print(const char *label, struct usage usage)
@@ -94,7 +111,7 @@ struct usage usage_expect_flat(uint32_t seat, struct usage before)
 {
     struct usage now;
 
-    for (uint64_t start = now_ns(); !is_within(now = usage_of(seat), before);) {
+    for (uint64_t start = now_ns(); !is_within(now = usage_now(seat), before);) {
         if (now_ns() - start > PATIENCE) {
             usage_print("before", before);
             usage_print("now", now);

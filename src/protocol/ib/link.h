@@ -57,6 +57,9 @@ struct link_ops {
     void (*prepare)(struct link *link, struct route *route, const struct qp *qp);
     /* The QP's attributes or state have changed: take back what was lent on its behalf. */
     void (*recall)(struct link *link, struct route *route, struct qp *qp);
+    /* A QP of the link's engine has been reset or destroyed, whichever link it used. It runs
+     * under the adapter's lock. */
+    void (*tidy)(struct link *link);
 };
 
 struct link {

@@ -186,9 +186,18 @@ static void disown(struct qp *qp)
     free(qp->transport_state);
 }
 
+static void tidy_links(const struct connection *connection)
+{
+    struct link *links[] = {connection->ib->same_host, connection->ib->wire};
+    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+        if (links[i] && links[i]->ops->tidy)
+            links[i]->ops->tidy(links[i]);
+}
+
 static void destroy(struct qp *qp)
 {
     settle(qp->transport_state);
+    tidy_links(qp->transport_state);
     disown(qp);
 }
 
@@ -207,6 +216,7 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
     if (qp->state == IBV_QPS_RESET) {
         stop(connection);
         reset(connection);
+        tidy_links(connection);
     }
     /* After SQE, the PSNs of the requests that were flushed are skipped. */
     if (mask & IBV_QP_SQ_PSN || qp->state == IBV_QPS_SQE)

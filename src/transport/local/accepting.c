@@ -56,7 +56,7 @@ void accepting_cut_off(struct inbound_ring *inbound)
 
 void accepting_report_death(struct local_node *node, uint32_t number)
 {
-    if (!node->on_death || number == 0 || node->callees[number])
+    if (!node->on_death || number == 0 || number == node->hca->node || node->callees[number])
         return;
     list_for_each (const struct caller, caller, &node->callers, link)
         if (caller->node == number)
@@ -204,15 +204,11 @@ static void take_farewell(const struct caller *caller, struct ring_name name)
 
 void accepting_drop_retired(struct local_node *node)
 {
-    if (!node->has_retired)
-        return;
     node->has_retired = false;
-    hca_lock(node->hca);
     list_for_each (struct caller, caller, &node->callers, link)
         list_for_each (struct inbound_ring, inbound, &caller->rings, caller_link)
             if (inbound->retired && !inbound->broken)
                 drop_inbound(inbound, false);
-    hca_unlock(node->hca);
 }
 
 /* Takes one message. Returns whether there was one, and the caller is still there. A hang-up is

@@ -50,11 +50,11 @@ OUT_OF_LINE enum send_result broadcast_send(struct local *local, const struct pa
     list_for_each (struct caller, caller, &local->node->callers, link)
         if (caller->node)
             sending_reach(local, lane_make(caller->node, 0), &ignored);
-    /* A member whose ring is full loses the packet, and holds up nobody. */
+    /* A member whose ring is full holds up nobody. */
     list_for_each (struct outbound, outbound, &local->outbounds, link)
         if (lane_engine(outbound->lane) == 0 &&
             atomic_load(&outbound->ring.memory->interests) & interest &&
-            sending_write(outbound, packet, payload, record_flags_for(packet, !frame)) ==
+            full_ring_send_now(outbound, packet, payload, record_flags_for(packet, !frame)) ==
                 SEND_FAULT)
             result = SEND_FAULT;
     local->link.ops->flush(&local->link);

@@ -230,6 +230,16 @@ bool calling_retire(struct outbound *outbound)
     return true;
 }
 
+void calling_hang_up_on_self(struct local_node *node)
+{
+    uint32_t own = node->hca->node;
+    for_each_local (local, node)
+        if (local->outbounds_of[own])
+            return;
+    if (node->callees[own])
+        drop_callee(node->callees[own], false);
+}
+
 void calling_close(struct local_node *node, bool forked)
 {
     for (uint32_t i = NODE_FIRST; i <= NODE_LAST; i++)

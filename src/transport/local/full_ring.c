@@ -91,6 +91,15 @@ OUT_OF_LINE enum send_result full_ring_take(struct outbound *outbound, struct ro
     return SEND_BLOCKED;
 }
 
+enum send_result full_ring_send_now(struct outbound *outbound, const struct packet *packet,
+                                    const struct buffer *payload, uint8_t flags)
+{
+    enum send_result result = outbound->backlog_bytes > 0
+                                  ? SEND_BLOCKED
+                                  : sending_write(outbound, packet, payload, flags);
+    return result == SEND_BLOCKED ? set_aside(outbound, packet, payload, flags) : result;
+}
+
 static void free_first(struct outbound *outbound)
 {
     struct set_aside *kept = container_of(list_pop(&outbound->backlog), struct set_aside, link);

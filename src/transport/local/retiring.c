@@ -1,7 +1,7 @@
 /* Giving back the rings that no QP needs any more.
  *
  * Two processes can have a ring for every pair of their engines, and would come to have them all as
- * connections come and go. So a while after a ring is made or a QP stops, the sender drops each
+ * connections come and go. So a while after a ring is made or a QP goes, the sender drops each
  * ring that is empty and that none of its QPs is connected by, and says farewell over the socket.
  * Should a packet need the ring after all, it is made again. */
 #include "transport/local/state.h"
@@ -56,6 +56,9 @@ void retiring_run(struct timer *timer, uint64_t now)
     (void)now;
     struct local *local = container_of(timer, struct local, tidy);
     retire_outbounds(local);
-    if (local->engine->index == 0)
+    /* The control engine's timers run under the adapter's lock. */
+    if (local->engine->index == 0 && local->node->has_retired) {
         accepting_drop_retired(local->node);
+        calling_hang_up_on_self(local->node);
+    }
 }

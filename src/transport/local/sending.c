@@ -262,13 +262,16 @@ static void recall(struct link *link, struct route *route, struct qp *qp)
     struct local *local = local_of(link);
     struct outbound *outbound = local_outbound(local, mark_lane(route->mark));
     grants_recall_qp(local, qp->number);
-    if (qp_is_stopped(qp))
-        retiring_schedule(local);
     if (!outbound)
         return;
     direct_copy_forget_qp(outbound, qp->number);
     if (qp_is_stopped(qp))
         references_withdraw_qp(outbound, qp->number);
+}
+
+static void tidy(struct link *link)
+{
+    retiring_schedule(local_of(link));
 }
 
 const struct link_ops local_link_ops = {
@@ -280,4 +283,5 @@ const struct link_ops local_link_ops = {
     .direct_copy = direct_copy_run,
     .prepare = prepare,
     .recall = recall,
+    .tidy = tidy,
 };

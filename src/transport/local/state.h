@@ -166,6 +166,10 @@ void calling_ring_bell(struct outbound *outbound);
 
 /* Drops an empty ring, unless its receiver cannot be told just now. */
 bool calling_retire(struct outbound *outbound);
+
+/* Closes the socket to this very process, if no ring is left there. Those to others stay, since
+ * their hang-up would pass for a death. Needs the adapter's lock. */
+void calling_hang_up_on_self(struct local_node *node);
 void calling_close(struct local_node *node, bool forked);
 
 /* accepting.c: those from other processes. */
@@ -178,7 +182,7 @@ void accepting_catch_up(struct local_node *node);
 void accepting_cut_off(struct inbound_ring *inbound);
 void accepting_drop(struct caller *caller);
 
-/* Needs the control engine's lock, and no ring in use further up the stack. */
+/* Needs the adapter's lock, and no ring in use further up the stack. */
 void accepting_drop_retired(struct local_node *node);
 void accepting_close(struct local_node *node, bool forked);
 
@@ -205,6 +209,10 @@ enum send_result sending_write(struct outbound *outbound, const struct packet *p
 enum send_result full_ring_take(struct outbound *outbound, struct route *route,
                                 const struct packet *packet, const struct buffer *payload,
                                 uint8_t flags);
+
+/* Writes an unreliable packet that may not wait, or else sets it aside. */
+enum send_result full_ring_send_now(struct outbound *outbound, const struct packet *packet,
+                                    const struct buffer *payload, uint8_t flags);
 
 /* Gives turns to those who wait, as far as there is room. */
 void full_ring_serve(struct local *local);

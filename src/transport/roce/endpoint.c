@@ -1,8 +1,65 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "base/invariant.h"
 #include "diagnostics/explain.h"
 #include "transport/roce/state.h"
+
+/* Long enough that a program which keeps making and destroying one QP keeps its sockets. */
+#define RETIREMENT_DELAY (250 * MILLISECOND)
+
+static bool has_socket(const struct endpoint *endpoint)
+{
+    return endpoint && endpoint->own.watch.fd >= 0;
+}
+
+/* The process keeps one socket, which takes the packets of engines that can get none: the port may
+ * be crowded, or the process may have become a user who cannot add to it. */
+static bool may_give_up_socket(const struct endpoint *endpoint)
+{
+    struct endpoint **all = endpoint->roce->endpoints;
+    for (uint32_t i = 1; i < ENGINE_COUNT; i++)
+        if (all[i] != endpoint && has_socket(all[i]))
+            return true;
+    all[0]->receives = true;
+    endpoint_open(all[0]);
+    return has_socket(all[0]);
+}
+
+static void retire(struct endpoint *endpoint)
+{
+    struct engine *engine = endpoint->engine;
+    const struct table *qps = &endpoint->hca->qps[engine->index];
+    if (qps->used > qps->free_count)
+        return;
+    if (endpoint->senders[0].congested || endpoint->senders[1].congested) {
+        endpoints_retire_later(endpoint->roce);
+    } else if (!has_socket(endpoint) || may_give_up_socket(endpoint)) {
+        endpoint->roce->endpoints[engine->index] = NULL;
+        endpoint_destroy(endpoint, false);
+        /* Nothing else has descriptors in the loop of a data engine. */
+        loop_close(&engine->loop);
+    }
+}
+
+static void retire_unused(struct timer *timer, uint64_t now)
+{
+    (void)now;
+    struct roce *roce = container_of(timer, struct roce, retirement);
+    /* Packets that a fault has delayed still name their link. */
+    for (uint32_t i = 1; i < ENGINE_COUNT && !roce->hca->faults; i++)
+        if (roce->endpoints[i])
+            retire(roce->endpoints[i]);
+}
+
+void endpoints_retire_later(struct roce *roce)
+{
+    invariant(engines_all_locked(&roce->hca->engines));
+    roce->retirement.fire = retire_unused;
+    if (!roce->retirement.running)
+        timer_start(&hca_control(roce->hca)->timers, &roce->retirement,
+                    hca_now(roce->hca) + RETIREMENT_DELAY);
+}
 
 static void reopen(struct timer *timer, uint64_t now)
 {

@@ -52,6 +52,7 @@ void roce_destroy(struct roce *roce, bool forked)
 {
     list_for_each (struct membership, membership, &roce->groups, link)
         membership_end(membership, forked);
+    timer_stop(&hca_control(roce->hca)->timers, &roce->retirement);
     if (!forked)
         reader_close(&roce->management);
     for (uint32_t i = 0; i < ENGINE_COUNT; i++)

@@ -198,12 +198,19 @@ static void explain_silence(struct link *link, const struct route *route, const 
                          headers + (uint32_t)route->mark, hca_now(endpoint->hca));
 }
 
+static void tidy(struct link *link)
+{
+    if (endpoint_of(link)->engine->index > 0)
+        endpoints_retire_later(endpoint_of(link)->roce);
+}
+
 const struct link_ops roce_link_ops = {
     .capacity = capacity,
     .send = send_packet,
     .flush = flush,
     .send_garbled = send_garbled,
     .is_slow = is_slow,
+    .tidy = tidy,
     .is_unreachable = is_unreachable,
     .notify_congestion = notify_congestion,
     .explain_silence = explain_silence,

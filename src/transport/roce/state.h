@@ -80,6 +80,7 @@ struct roce {
     atomic_bool taken_explained;
     struct poller petition; /* While the port is not open, looks at `wanted`. */
     atomic_bool wanted;     /* Set by an engine that cannot take the locks to try the port again. */
+    struct timer retirement; /* Of endpoints. */
 
     struct reader management; /* This and the groups are the control engine's to read. */
     struct list groups;
@@ -97,6 +98,9 @@ void roce_close_port(struct roce *roce);
  * be. */
 struct endpoint *endpoint_get(struct roce *roce, struct ib_transport *ib);
 void endpoint_destroy(struct endpoint *endpoint, bool forked);
+
+/* In a while, destroys those of the data engines that have no QP by then, with their sockets. */
+void endpoints_retire_later(struct roce *roce);
 
 /* Opens its own socket, if it wants one and the port is open. The user hears of a failure. */
 int endpoint_open(struct endpoint *endpoint);
