@@ -12,7 +12,8 @@ first looks for a device.
 
 It replaces the public functions of libibverbs, whether a program links that
 library or finds them with *dlsym*(3). It emulates the kernel's device nodes, so
-that the stock librdmacm and libibumad run as they are.
+that the stock librdmacm and libibumad run as they are. It answers RDMA netlink,
+so that *rdma*(8) lists the devices and the resources of the whole fabric.
 
 # FILES
 
@@ -20,8 +21,13 @@ These exist only in the memory of each process, and hide the host's.
 
 _/sys/class/infiniband_, _/sys/class/infiniband_verbs_,
 _/sys/class/infiniband_mad_, _/sys/class/misc/rdma_cm_
-	Devices, ports, GIDs, P_Keys and counters. All are read-only, and none can
-	be the working directory.
+	Devices, ports, GIDs, P_Keys and counters. All are read-only.
+
+_/sys/devices/pci5348:00_
+	A PCI card for each device, as *lstopo*(1) and *lspci*(8) show it.
+
+_/sys/class/net/\*/device/infiniband_
+	The device that has a network interface.
 
 _/dev/infiniband_
 	The device nodes.
@@ -52,4 +58,4 @@ old pages, and softhca does not.
 
 # SEE ALSO
 
-*softhca*(1), *ld.so*(8)
+*softhca*(1), *ld.so*(8), *rdma*(8)

@@ -6,6 +6,7 @@
 
 #include "core/fault.h"
 #include "device/control_client.h"
+#include "device/resources.h"
 #include "device/snapshot.h"
 #include "diagnostics/explain.h"
 #include "os/claim.h"
@@ -52,6 +53,10 @@ static int answer(struct question *question, struct reply *reply, int *fd)
         return give_counters(question, &reply->counters);
     case QUESTION_SNAPSHOT:
         *fd = snapshot_take(control.hca, &reply->snapshot_size);
+        return *fd < 0 ? *fd : 0;
+    case QUESTION_RESOURCES:
+        *fd = resources_publish(control.hca, question->device, question->resource,
+                                &reply->snapshot_size);
         return *fd < 0 ? *fd : 0;
     case QUESTION_FAULT:
         question->rules[sizeof(question->rules) - 1] = 0;

@@ -14,18 +14,20 @@ enum question_kind {
     QUESTION_COUNTERS,
     QUESTION_SNAPSHOT,
     QUESTION_FAULT,
+    QUESTION_RESOURCES,
     QUESTION_CUTS, /* Says that the cluster has begun or ceased to have any. */
 };
 
 struct question {
     uint32_t kind;
     uint32_t device, port;          /* Whose counters. */
+    uint32_t resource;              /* Which kind of the device's to list (resources.h). */
     char rules[CONTROL_RULES_SIZE]; /* For a fault. */
 };
 
 struct reply {
     int32_t error;
-    uint32_t snapshot_size; /* Of the shared memory that comes with it (snapshot.h). */
+    uint32_t snapshot_size; /* Of the shared memory that comes with it. */
     struct counters counters;
     char cause[CAUSE_SIZE];
 };

@@ -16,7 +16,8 @@
     X(__open_2) X(__openat_2) X(__read_chk) X(__readlink_chk) X(__readlinkat_chk)                  \
     X(__realpath_chk) X(pthread_cancel) X(exit)                                                     \
     X(brk) X(madvise) X(malloc_trim) X(mmap) X(mprotect) X(mremap) X(munmap) X(pkey_mprotect)      \
-    X(sbrk) X(shmat) X(shmdt)
+    X(sbrk) X(shmat) X(shmdt) X(getcwd) X(get_current_dir_name) X(__getcwd_chk)                    \
+    X(recv) X(recvfrom) X(recvmsg) X(send) X(sendmsg) X(sendto) X(__recv_chk) X(__recvfrom_chk)
 /* clang-format on */
 
 enum libc_function {

@@ -1,5 +1,5 @@
-/* The other questions about a path: access, links and extended attributes. The tree has neither
- * links nor attributes, but ls and realpath ask, and must not hear that the file is missing. */
+/* The other questions about a path: access, links and extended attributes. The tree has no
+ * attributes, but ls asks, and must not hear that the file is missing. */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,27 +49,38 @@ EXPORT int faccessat(int directory, const char *name, int mode, int flags)
     return REAL(faccessat)(directory, name, mode, flags);
 }
 
+static ssize_t read_link(const struct tree_path *path, char *target, size_t length)
+{
+    if (path->error || !path->file.entry->link || !length)
+        return answer(path, EINVAL);
+    char whole[SYSFS_PATH_SIZE];
+    sysfs_read_link(&path->file, whole);
+    length = strnlen(whole, min_u64(length, sizeof(whole)));
+    memcpy(target, whole, length);
+    return (ssize_t)length;
+}
+
 EXPORT ssize_t readlink(const char *name, char *target, size_t length)
 {
     struct tree_path path;
-    if (path_is_ours(&path, AT_FDCWD, &name))
-        return answer(&path, EINVAL);
+    if (path_is_ours_following(&path, AT_FDCWD, &name, false))
+        return read_link(&path, target, length);
     return REAL(readlink)(name, target, length);
 }
 
 EXPORT ssize_t readlinkat(int directory, const char *name, char *target, size_t length)
 {
     struct tree_path path;
-    if (path_is_ours(&path, directory, &name))
-        return answer(&path, EINVAL);
+    if (path_is_ours_following(&path, directory, &name, false))
+        return read_link(&path, target, length);
     return REAL(readlinkat)(directory, name, target, length);
 }
 
 EXPORT ssize_t __readlink_chk(const char *name, char *target, size_t length, size_t room)
 {
     struct tree_path path;
-    if (path_is_ours(&path, AT_FDCWD, &name))
-        return answer(&path, EINVAL);
+    if (length <= room && path_is_ours_following(&path, AT_FDCWD, &name, false))
+        return read_link(&path, target, length);
     return REAL(__readlink_chk)(name, target, length, room);
 }
 
@@ -77,8 +88,8 @@ EXPORT ssize_t __readlinkat_chk(int directory, const char *name, char *target, s
                                 size_t room)
 {
     struct tree_path path;
-    if (path_is_ours(&path, directory, &name))
-        return answer(&path, EINVAL);
+    if (length <= room && path_is_ours_following(&path, directory, &name, false))
+        return read_link(&path, target, length);
     return REAL(__readlinkat_chk)(directory, name, target, length, room);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include "os/libc.h"
@@ -40,4 +41,8 @@ int __openat_2(int directory, const char *name, int flags);
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 ssize_t __readlink_chk(const char *name, char *target, size_t length, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *name, char *target, size_t length, size_t room);
+ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+                       __SOCKADDR_ARG name, socklen_t *name_size);
+char *__getcwd_chk(char *buffer, size_t size, size_t room);
 char *__realpath_chk(const char *name, char *resolved, size_t room);

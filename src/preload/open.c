@@ -16,7 +16,7 @@ static mode_t mode_argument(int flags, va_list arguments)
 EXPORT int open(const char *name, int flags, ...)
 {
     struct tree_path path;
-    if (path_is_ours(&path, AT_FDCWD, &name))
+    if (path_is_ours_following(&path, AT_FDCWD, &name, !(flags & O_NOFOLLOW)))
         return libc_result(path_open(&path, flags));
     va_list arguments;
     va_start(arguments, flags);
@@ -29,7 +29,7 @@ EXPORT_ALIAS(open, open64);
 EXPORT int openat(int directory, const char *name, int flags, ...)
 {
     struct tree_path path;
-    if (path_is_ours(&path, directory, &name))
+    if (path_is_ours_following(&path, directory, &name, !(flags & O_NOFOLLOW)))
         return libc_result(path_open(&path, flags));
     va_list arguments;
     va_start(arguments, flags);
@@ -42,7 +42,7 @@ EXPORT_ALIAS(openat, openat64);
 EXPORT int __open_2(const char *name, int flags)
 {
     struct tree_path path;
-    if (path_is_ours(&path, AT_FDCWD, &name))
+    if (path_is_ours_following(&path, AT_FDCWD, &name, !(flags & O_NOFOLLOW)))
         return libc_result(path_open(&path, flags));
     return REAL(__open_2)(name, flags);
 }
@@ -51,7 +51,7 @@ EXPORT_ALIAS(__open_2, __open64_2);
 EXPORT int __openat_2(int directory, const char *name, int flags)
 {
     struct tree_path path;
-    if (path_is_ours(&path, directory, &name))
+    if (path_is_ours_following(&path, directory, &name, !(flags & O_NOFOLLOW)))
         return libc_result(path_open(&path, flags));
     return REAL(__openat_2)(directory, name, flags);
 }

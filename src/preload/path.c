@@ -10,36 +10,48 @@
 #include "preload/interpose.h"
 #include "preload/nodes.h"
 
-static bool find_host_directory(int directory, char path[SYSFS_PATH_SIZE])
+bool path_of_host_directory(int directory, char path[SYSFS_PATH_SIZE])
 {
     if (directory == AT_FDCWD)
-        return getcwd(path, SYSFS_PATH_SIZE) && path[0] == '/';
-    char link[32];
-    snprintf(link, sizeof(link), "/proc/self/fd/%d", directory);
+        return REAL(getcwd)(path, SYSFS_PATH_SIZE) && path[0] == '/';
+    char link[48];
+    snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", directory);
     ssize_t length = REAL(readlink)(link, path, SYSFS_PATH_SIZE - 1);
     path[length > 0 ? length : 0] = '\0';
     return path[0] == '/';
 }
 
 static __attribute__((noinline)) int look_up_relative(struct sysfs_file *file, int directory,
-                                                      const char *name)
+                                                      const char *name, bool follow)
 {
-    bool starts_inside = directory_of(directory, file);
-    if (!starts_inside && !(sysfs_may_hold(name) && find_host_directory(directory, file->path)))
+    bool starts_inside =
+        directory == AT_FDCWD ? working_directory_find(file->path) : directory_of(directory, file);
+    if (!starts_inside && !(sysfs_may_hold(name) && path_of_host_directory(directory, file->path)))
         return SYSFS_OUTSIDE;
     char absolute[2 * SYSFS_PATH_SIZE];
     if (snprintf(absolute, sizeof(absolute), "%s/%s", file->path, name) >= (int)sizeof(absolute))
         return starts_inside ? -ENAMETOOLONG : SYSFS_OUTSIDE;
-    return sysfs_lookup(absolute, file);
+    return sysfs_lookup(absolute, follow, file);
+}
+
+static bool may_start_inside(int directory, const char *name)
+{
+    return name[0] != '/' &&
+           (directory == AT_FDCWD ? working_directory_may_be_ours : emulated_may_be(directory));
 }
 
 bool path_is_ours(struct tree_path *path, int directory, const char **name)
 {
-    if (!*name || !**name || likely(!sysfs_may_hold(*name) && !emulated_may_be(directory)))
+    return path_is_ours_following(path, directory, name, true);
+}
+
+bool path_is_ours_following(struct tree_path *path, int directory, const char **name, bool follow)
+{
+    if (!*name || !**name || likely(!sysfs_may_hold(*name) && !may_start_inside(directory, *name)))
         return false;
     int saved_errno = errno;
-    int result = **name == '/' ? sysfs_lookup(*name, &path->file)
-                               : look_up_relative(&path->file, directory, *name);
+    int result = **name == '/' ? sysfs_lookup(*name, follow, &path->file)
+                               : look_up_relative(&path->file, directory, *name, follow);
     errno = saved_errno;
     if (result == SYSFS_LEFT)
         *name = path->file.path;
@@ -99,6 +111,8 @@ static int open_file(const struct sysfs_file *file, int flags)
     bool writes = (flags & O_ACCMODE) != O_RDONLY;
     if ((flags & O_CREAT) && (flags & O_EXCL))
         return -EEXIST;
+    if (file->entry->link)
+        return flags & O_DIRECTORY ? -ENOTDIR : -ELOOP;
     if (file->entry->children)
         return writes ? -EISDIR : directory_open(file);
     if (flags & O_DIRECTORY)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <stdatomic.h>
 
 #include "frontend/sysfs/tree.h"
 #include "os/emulated.h"
@@ -14,6 +15,18 @@ struct tree_path {
 /* `*name` is relative to `directory`, as for openat(). If it is not ours, the caller passes it on
  * to libc; it may by then point into `path`. Keeps errno. */
 bool path_is_ours(struct tree_path *path, int directory, const char **name);
+
+/* The same, but unless `follow`, a link at the end of the path stands for itself. */
+bool path_is_ours_following(struct tree_path *path, int directory, const char **name, bool follow);
+
+/* The path that the kernel has for a descriptor of a directory, or for AT_FDCWD. */
+bool path_of_host_directory(int directory, char path[SYSFS_PATH_SIZE]);
+
+/* False in a process that has never been in a directory of ours. It is never cleared. */
+extern atomic_bool working_directory_may_be_ours;
+
+/* Gives the working directory if it is one of ours. Keeps errno. */
+bool working_directory_find(char path[SYSFS_PATH_SIZE]);
 
 /* Returns a descriptor or a negative errno. */
 int path_open(const struct tree_path *path, int flags);

@@ -2,7 +2,9 @@
 #include <dirent.h>
 #include <glob.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "diagnostics/explain.h"
 #include "preload/interpose.h"
 #include "preload/path.h"
 
@@ -20,9 +22,9 @@ static bool append_entry(struct dirent ***list, int count, const struct dirent *
     if (!grown)
         return false;
     *list = grown;
-    grown[count] = malloc(sizeof(*entry));
+    grown[count] = malloc(entry->d_reclen);
     if (grown[count])
-        *grown[count] = *entry;
+        memcpy(grown[count], entry, entry->d_reclen);
     return grown[count];
 }
 
@@ -44,11 +46,18 @@ static int collect_entries(DIR *stream, struct dirent ***list, entry_filter *fil
     return count;
 }
 
+/* Whether a directory that this names, or that a pattern leads to, may list a file of ours. */
+static bool may_list_ours(const char *name)
+{
+    return sysfs_may_hold(name) || strncmp(name, "/sys/", strlen("/sys/")) == 0 ||
+           strncmp(name, "/dev", strlen("/dev")) == 0 ||
+           (name[0] != '/' && working_directory_may_be_ours);
+}
+
 EXPORT int scandir(const char *name, struct dirent ***list, entry_filter *filter,
                    entry_order *order)
 {
-    struct tree_path path;
-    if (!path_is_ours(&path, AT_FDCWD, &name))
+    if (!may_list_ours(name))
         return REAL(scandir)(name, list, filter, order);
     DIR *stream = opendir(name);
     if (!stream)
@@ -57,7 +66,11 @@ EXPORT int scandir(const char *name, struct dirent ***list, entry_filter *filter
     closedir(stream);
     if (order && count > 1)
         qsort_r(*list, count, sizeof(**list), compare_entries, &order);
-    return libc_result(path_explain_shortage(&path, count));
+    if (count < 0) {
+        cause_set("there is no memory for its entries");
+        explain("cannot list %s", name);
+    }
+    return libc_result(count);
 }
 EXPORT_ALIAS(scandir, scandir64);
 
@@ -78,7 +91,7 @@ static void glob_closedir(void *stream)
 
 EXPORT int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
 {
-    if (!pattern || !found || (flags & GLOB_ALTDIRFUNC) || !sysfs_may_hold(pattern))
+    if (!pattern || !found || (flags & GLOB_ALTDIRFUNC) || !may_list_ours(pattern))
         return REAL(glob)(pattern, flags, on_error, found);
     found->gl_opendir = glob_opendir;
     found->gl_readdir = glob_readdir;

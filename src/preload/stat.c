@@ -39,7 +39,7 @@ EXPORT_ALIAS(stat, stat64);
 EXPORT int lstat(const char *name, struct stat *status)
 {
     struct tree_path path;
-    if (path_is_ours(&path, AT_FDCWD, &name))
+    if (path_is_ours_following(&path, AT_FDCWD, &name, false))
         return stat_path(&path, status);
     return REAL(lstat)(name, status);
 }
@@ -54,7 +54,7 @@ EXPORT_ALIAS(fstat, fstat64);
 EXPORT int fstatat(int directory, const char *name, struct stat *status, int flags)
 {
     struct tree_path path;
-    if (path_is_ours(&path, directory, &name))
+    if (path_is_ours_following(&path, directory, &name, !(flags & AT_SYMLINK_NOFOLLOW)))
         return stat_path(&path, status);
     if (names_descriptor(name, flags) && stat_emulated(directory, status))
         return 0;
@@ -66,7 +66,7 @@ EXPORT int statx(int directory, const char *name, int flags, unsigned mask, stru
 {
     struct tree_path path;
     struct stat status;
-    if (path_is_ours(&path, directory, &name)) {
+    if (path_is_ours_following(&path, directory, &name, !(flags & AT_SYMLINK_NOFOLLOW))) {
         if (path.error)
             return libc_result(path.error);
         sysfs_stat(&path.file, &status);

@@ -1,9 +1,7 @@
 /* An emulated character device, and the library's own descriptors behind it. */
 #include <limits.h>
-#include <linux/netlink.h>
 #include <rdma/rdma_user_cm.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "testing.h"
@@ -163,15 +161,6 @@ static void a_management_node_takes_only_the_lowest_free_number(void **state)
     close(fd);
 }
 
-static void rdma_netlink_is_refused(void **state)
-{
-    (void)state;
-    assert_fails(socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), EPROTONOSUPPORT);
-    int other = socket(AF_UNIX, SOCK_STREAM, 0);
-    assert_true(other >= 0);
-    close(other);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,7 +171,6 @@ int main(void)
         cmocka_unit_test(a_child_of_vfork_may_close_everything),
         cmocka_unit_test(the_librarys_descriptors_survive_every_way_of_closing),
         cmocka_unit_test(a_management_node_takes_only_the_lowest_free_number),
-        cmocka_unit_test(rdma_netlink_is_refused),
     };
     setenv("SOFTHCA_LINK", "ib", true); /* Only that link has management nodes. */
     return cmocka_run_group_tests(tests, NULL, NULL);

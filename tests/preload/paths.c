@@ -10,6 +10,7 @@
 
 #define CLASS  "/sys/class/infiniband"
 #define DEVICE CLASS "/softhca0"
+#define CARD   "/sys/devices/pci5348:00/5348:00:01.0"
 #define STATE  DEVICE "/ports/1/state"
 #define ACTIVE "4: ACTIVE\n"
 
@@ -82,10 +83,9 @@ static void relative_paths_lead_in_and_out(void **state)
     assert_holds(openat(copy, "1/state", O_RDONLY), ACTIVE);
     assert_holds(openat(copy, ".././ports//1/state", O_RDONLY), ACTIVE);
     struct stat outside, null;
-    assert_int_equal(fstatat(copy, "../../../../../dev/null", &outside, 0), 0);
+    assert_int_equal(fstatat(copy, "../../../../../../../dev/null", &outside, 0), 0);
     assert_int_equal(stat("/dev/null", &null), 0);
     assert_int_equal(outside.st_ino, null.st_ino);
-    assert_fails(fchdir(copy), EACCES);
     close(copy);
     close(root);
 }
@@ -104,7 +104,7 @@ static void errors_are_the_kernels(void **state)
     assert_fails(open(DEVICE, O_RDWR), EISDIR);
     assert_fails(open(DEVICE "/new", O_WRONLY | O_CREAT, 0600), EACCES);
     assert_fails(access(STATE, W_OK), EACCES);
-    assert_fails(readlink(DEVICE, target, sizeof(target)), EINVAL);
+    assert_fails(readlink(STATE, target, sizeof(target)), EINVAL);
     assert_fails(getxattr(STATE, "user.x", NULL, 0), ENODATA);
     assert_int_equal(access("/dev/infiniband/uverbs0", R_OK | W_OK), 0);
 }
@@ -124,10 +124,73 @@ static void realpath_gives_the_plain_name(void **state)
 {
     (void)state;
     char resolved[PATH_MAX];
-    assert_string_equal(realpath(DEVICE "/ports/..//device/.", resolved), DEVICE "/device");
+    assert_string_equal(realpath(DEVICE "/ports/..//device/.", resolved), CARD);
     char *allocated = realpath(CLASS "/../../..", NULL);
     assert_string_equal(allocated, "/");
     free(allocated);
+}
+
+static void a_link_is_followed_unless_the_call_says_not_to(void **state)
+{
+    (void)state;
+    static const char expected[] = "../../devices/pci5348:00/5348:00:01.0/infiniband/softhca0";
+    char target[PATH_MAX] = "";
+    assert_int_equal(readlink(DEVICE, target, 5), 5);
+    assert_string_equal(target, "../..");
+    assert_int_equal(readlinkat(AT_FDCWD, DEVICE, target, sizeof(target)), strlen(expected));
+    assert_string_equal(target, expected);
+    struct stat link, directory;
+    assert_int_equal(lstat(DEVICE, &link), 0);
+    assert_int_equal(lstat(DEVICE "/", &directory), 0);
+    assert_true(S_ISLNK(link.st_mode) && S_ISDIR(directory.st_mode));
+    assert_fails(open(DEVICE, O_RDONLY | O_NOFOLLOW), ELOOP);
+    assert_holds(open(DEVICE "/../../vendor", O_RDONLY), "0x5348\n");
+}
+
+static void a_directory_of_ours_can_be_the_working_directory(void **state)
+{
+    (void)state;
+    char path[PATH_MAX];
+    int start = open(".", O_RDONLY), ports = open(DEVICE "/ports", O_RDONLY);
+    assert_fails(chdir(STATE), ENOTDIR);
+    assert_int_equal(fchdir(ports) || chdir("1"), 0);
+    assert_string_equal(getcwd(path, sizeof(path)), CARD "/infiniband/softhca0/ports/1");
+    assert_null(getcwd(path, 8));
+    assert_holds(open("state", O_RDONLY), ACTIVE);
+    assert_fails(open("new", O_WRONLY | O_CREAT, 0600), EACCES);
+    assert_int_equal(mkdir("new", 0700), -1);
+    assert_int_equal(chdir("../../../../../.."), 0);
+    assert_string_equal(getcwd(path, sizeof(path)), "/sys/devices");
+    assert_fails(open("state", O_RDONLY), ENOENT);
+    assert_int_equal(fchdir(start), 0);
+    close(ports);
+    close(start);
+}
+
+static int count_entries(DIR *stream, const char *name)
+{
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(stream));)
+        count += strcmp(entry->d_name, name) == 0;
+    return count;
+}
+
+static void the_hosts_directories_list_ours_once(void **state)
+{
+    (void)state;
+    DIR *classes = opendir("/sys/class"), *nodes = fdopendir(open("/dev", O_RDONLY));
+    assert_int_equal(count_entries(classes, "infiniband_verbs"), 1);
+    rewinddir(classes);
+    assert_int_equal(count_entries(classes, "infiniband"), 1);
+    rewinddir(classes);
+    assert_int_equal(count_entries(classes, "net"), 1);
+    assert_int_equal(count_entries(nodes, "infiniband"), 1);
+    closedir(classes);
+    closedir(nodes);
+    glob_t found;
+    assert_int_equal(glob("/sys/class/infini*d", 0, NULL, &found), 0);
+    assert_string_equal(found.gl_pathv[0], CLASS);
+    globfree(&found);
 }
 
 static void a_directory_lists_again_after_a_rewind(void **state)
@@ -140,7 +203,7 @@ static void a_directory_lists_again_after_a_rewind(void **state)
         for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
             const struct dirent *entry = readdir(stream);
             assert_string_equal(entry->d_name, names[i]);
-            assert_int_equal(entry->d_type, DT_DIR);
+            assert_int_equal(entry->d_type, i < 2 ? DT_DIR : DT_LNK);
         }
         errno = 0;
         assert_null(readdir(stream));
@@ -209,6 +272,9 @@ int main(void)
         cmocka_unit_test(errors_are_the_kernels),
         cmocka_unit_test(an_overlong_path_is_refused),
         cmocka_unit_test(realpath_gives_the_plain_name),
+        cmocka_unit_test(a_link_is_followed_unless_the_call_says_not_to),
+        cmocka_unit_test(a_directory_of_ours_can_be_the_working_directory),
+        cmocka_unit_test(the_hosts_directories_list_ours_once),
         cmocka_unit_test(a_directory_lists_again_after_a_rewind),
         cmocka_unit_test(scandir_filters_and_sorts),
         cmocka_unit_test(glob_expands_in_the_tree),

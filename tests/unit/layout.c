@@ -8,6 +8,7 @@
 
 #include "core/xrc_domain.h"
 #include "device/control_client.h"
+#include "device/resources.h"
 #include "device/snapshot.h"
 #include "os/layout.h"
 #include "os/rendezvous.h"
@@ -19,7 +20,7 @@
 static void shared_sizes_are_those_of_the_layout(void **state)
 {
     (void)state;
-    assert_int_equal(fabric_layout, 5);
+    assert_int_equal(fabric_layout, 6);
     assert_int_equal(sizeof(struct greeting), 24);
     assert_int_equal(sizeof(struct ring_memory), 262656);
     assert_int_equal(sizeof(struct packet_record), 40);
@@ -28,8 +29,9 @@ static void shared_sizes_are_those_of_the_layout(void **state)
     assert_int_equal(sizeof(struct offer_record), 48);
     assert_int_equal(sizeof(struct message_record), 16);
     assert_int_equal(sizeof(struct shared_target), 520);
-    assert_int_equal(sizeof(struct question), 4108);
+    assert_int_equal(sizeof(struct question), 4112);
     assert_int_equal(sizeof(struct reply), 544);
+    assert_int_equal(sizeof(struct resource), 96);
     assert_int_equal(sizeof(struct snapshot), 5888);
     assert_int_equal(sizeof(struct snapshot_qp), 456);
 }

@@ -21,9 +21,19 @@ int sysfs_print(char *text, const char *format, ...)
     return (int)length + 1;
 }
 
+/* Whether a name in the path is "device", as the link of a network interface is. */
+static bool names_device(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, "device")); at++)
+        if ((at == path || at[-1] == '/') && strcspn(at, "/") == strlen("device"))
+            return true;
+    return false;
+}
+
 bool sysfs_may_hold(const char *path)
 {
-    return strstr(path, "infiniband") || strstr(path, "rdma_cm");
+    return strstr(path, "infiniband") || strstr(path, "rdma_cm") || strstr(path, SYSFS_PCI_BUS) ||
+           names_device(path);
 }
 
 /* A position among a directory's files. */
@@ -66,92 +76,144 @@ static bool path_append(char *path, const char *name, size_t length)
     return true;
 }
 
-bool sysfs_child(const struct sysfs_file *directory, uint32_t n, struct sysfs_file *child)
+static bool find_nth(const struct sysfs_entry *entries, uint32_t n, struct sysfs_file *file)
 {
-    struct cursor cursor = {.entry = directory->entry->children};
+    struct cursor cursor = {.entry = entries};
     do {
-        if (!cursor_advance(&cursor, &directory->place))
+        if (!cursor_advance(&cursor, &file->place))
             return false;
     } while (n--);
-    *child = *directory;
-    child->entry = cursor.entry;
-    child->place = cursor.place;
-    return path_append(child->path, cursor.name, strlen(cursor.name));
+    file->entry = cursor.entry;
+    file->place = cursor.place;
+    return path_append(file->path, cursor.name, strlen(cursor.name));
 }
 
-/* The root that the plain path `path` is in, or NULL. */
-static const struct sysfs_entry *root_of(const char *path)
+bool sysfs_child(const struct sysfs_file *directory, uint32_t n, struct sysfs_file *child)
 {
-    for (const struct sysfs_entry *root = sysfs_roots; root->name; root++) {
-        size_t length = strlen(root->name);
-        if (strncmp(path, root->name, length) == 0 && (path[length] == '/' || !path[length]))
-            return root;
-    }
+    *child = *directory;
+    return find_nth(directory->entry->children, n, child);
+}
+
+static bool graft_matches(const struct sysfs_graft *graft, const char *path,
+                          struct sysfs_place *place)
+{
+    const char *star = strchr(graft->directory, '*');
+    if (!star)
+        return strcmp(graft->directory, path) == 0;
+    size_t before = (size_t)(star - graft->directory);
+    if (strncmp(graft->directory, path, before) != 0)
+        return false;
+    size_t length = strcspn(path + before, "/");
+    if (length >= sizeof(place->interface) || strcmp(star + 1, path + before + length) != 0)
+        return false;
+    memcpy(place->interface, path + before, length);
+    return true;
+}
+
+/* What we add to the host's directory at `file->path`, or NULL. */
+static const struct sysfs_entry *grafted_entries(struct sysfs_file *file)
+{
+    file->place = (struct sysfs_place){0};
+    for (const struct sysfs_graft *graft = sysfs_grafts; graft->directory; graft++)
+        if (graft_matches(graft, file->path, &file->place))
+            return graft->entries;
     return NULL;
 }
 
-static int descend(struct sysfs_file *file, const char *name, size_t length)
+bool sysfs_grafted_child(const char *directory, uint32_t n, struct sysfs_file *child)
 {
-    if (!file->entry->children)
-        return -ENOTDIR;
-    struct cursor cursor = {.entry = file->entry->children};
-    while (cursor_advance(&cursor, &file->place)) {
-        if (strlen(cursor.name) == length && memcmp(cursor.name, name, length) == 0) {
-            file->entry = cursor.entry;
-            file->place = cursor.place;
-            return SYSFS_FOUND;
-        }
-    }
-    return -ENOENT;
+    snprintf(child->path, sizeof(child->path), "%s", directory);
+    const struct sysfs_entry *entries = grafted_entries(child);
+    return entries && find_nth(entries, n, child);
 }
 
-/* Finds the entry for `file->path`. */
-static int find(struct sysfs_file *file)
+/* Moves from a directory to a file in it, which has no entry if it is the host's. */
+static int descend(struct sysfs_file *file, const char *name, size_t length)
 {
-    file->entry = root_of(file->path);
-    file->place = (struct sysfs_place){0};
-    if (!file->entry)
-        return SYSFS_OUTSIDE;
-    int result = SYSFS_FOUND;
-    for (const char *rest = file->path + strlen(file->entry->name); *rest && !result;) {
-        size_t length = strcspn(++rest, "/");
-        result = descend(file, rest, length);
-        rest += length;
+    bool inside = file->entry;
+    struct cursor cursor = {.entry = inside ? file->entry->children : grafted_entries(file)};
+    if (inside && !cursor.entry)
+        return -ENOTDIR;
+    if (!path_append(file->path, name, length))
+        return inside ? -ENOENT : SYSFS_OUTSIDE;
+    file->entry = NULL;
+    /* Naming our files makes the adapter, which a path of the host's gives no reason for. */
+    if (!cursor.entry || (!inside && !sysfs_may_hold(sysfs_name(file))))
+        return 0;
+    while (cursor_advance(&cursor, &file->place)) {
+        if (strcmp(cursor.name, sysfs_name(file)) == 0) {
+            file->entry = cursor.entry;
+            file->place = cursor.place;
+            return 0;
+        }
+    }
+    return inside ? -ENOENT : 0;
+}
+
+/* Moves to the parent of a file, or to the target of a link. Neither path has a link in it. */
+static int jump(struct sysfs_file *file, bool to_parent)
+{
+    char target[SYSFS_PATH_SIZE];
+    if (to_parent)
+        snprintf(target, sizeof(target), "%.*s",
+                 file->path[0] ? (int)(sysfs_name(file) - 1 - file->path) : 0, file->path);
+    else
+        file->entry->link(&file->place, target);
+    file->path[0] = '\0';
+    file->entry = NULL;
+    int result = 0;
+    for (const char *rest = target; *rest && !result; rest += strcspn(rest, "/")) {
+        rest++;
+        result = descend(file, rest, strcspn(rest, "/"));
     }
     return result;
 }
 
-static int find_directory(struct sysfs_file *file)
+static int step(struct sysfs_file *file, const char *name, size_t length)
 {
-    int result = find(file);
-    return result == SYSFS_FOUND && !file->entry->children ? -ENOTDIR : result;
+    if (length > 2 || strspn(name, ".") < length)
+        return descend(file, name, length);
+    if (file->entry && !file->entry->children)
+        return -ENOTDIR;
+    return length == 2 ? jump(file, true) : 0;
 }
 
-/* The tree has no symbolic links, so ".." is the name before. */
-int sysfs_lookup(const char *path, struct sysfs_file *file)
+int sysfs_lookup(const char *path, bool follow, struct sysfs_file *file)
 {
     bool has_entered = false;
     file->path[0] = '\0';
+    file->entry = NULL;
     while (*path) {
         size_t length = strcspn(++path, "/");
-        if (length <= 2 && strspn(path, ".") == length) {
-            int result = find_directory(file);
-            if (result < 0)
-                return result;
-            has_entered |= result == SYSFS_FOUND;
-            if (length == 2 && file->path[0])
-                *strrchr(file->path, '/') = '\0';
-        } else if (!path_append(file->path, path, length)) {
-            return root_of(file->path) ? -ENOENT : SYSFS_OUTSIDE;
-        }
+        int result = step(file, path, length);
         path += length;
+        has_entered |= file->entry != NULL;
+        if (!result && file->entry && file->entry->link && (*path || follow))
+            result = jump(file, false);
+        if (result)
+            return result;
     }
-    int result = find(file);
-    if (result != SYSFS_OUTSIDE || !has_entered)
-        return result;
+    if (file->entry || !has_entered)
+        return file->entry ? SYSFS_FOUND : SYSFS_OUTSIDE;
     if (!file->path[0])
         path_append(file->path, "", 0);
     return SYSFS_LEFT;
+}
+
+/* Like the kernel, it climbs to a directory that has the target below it, and names the target. */
+void sysfs_read_link(const struct sysfs_file *file, char target[SYSFS_PATH_SIZE])
+{
+    char absolute[SYSFS_PATH_SIZE];
+    file->entry->link(&file->place, absolute);
+    size_t shared = 0;
+    for (size_t i = 0; absolute[i] && absolute[i] == file->path[i]; i++)
+        if (absolute[i] == '/')
+            shared = i + 1;
+    target[0] = '\0';
+    for (const char *rest = file->path + shared; (rest = strchr(rest, '/')); rest++)
+        path_append(target, "..", 2);
+    path_append(target, absolute + shared, strlen(absolute + shared));
+    memmove(target, target + 1, strlen(target));
 }
 
 const char *sysfs_name(const struct sysfs_file *file)
@@ -171,7 +233,9 @@ void sysfs_stat(const struct sysfs_file *file, struct stat *status)
     /* One link tells find(1) that a directory's count of subdirectories is unknown. */
     *status =
         (struct stat){.st_ino = inode_of(file->path), .st_nlink = 1, .st_blksize = SYSFS_TEXT_SIZE};
-    if (entry->children) {
+    if (entry->link) {
+        status->st_mode = S_IFLNK | 0777;
+    } else if (entry->children) {
         status->st_mode = S_IFDIR | 0555;
     } else if (entry->major) {
         status->st_mode = S_IFCHR | 0666;

@@ -122,6 +122,10 @@ static const char *const left_alone[] = {
     "close",
     "dup3",
     "fstat",
+    "fstatfs",
+    "stat",
+    "access",
+    "rmdir",
     "pthread_self",
     "pthread_join",
     "pthread_setname_np",
@@ -161,6 +165,7 @@ typedef int comparison(const void *, const void *);
     X(int, eventfd, (unsigned a, int b), (a, b), -1, EMFILE)                                       \
     X(pointer, fopen, (const char *a, const char *b), (a, b), NULL, EMFILE)                        \
     X(int, memfd_create, (const char *a, unsigned b), (a, b), -1, EMFILE)                          \
+    X(pointer, mkdtemp, (char *a), (a), NULL, ENOSPC)                                              \
     X(int, open, (const char *a, int b, mode_t c), (a, b, c), -1, EMFILE)                          \
     X(int, pipe2, (int *a, int b), (a, b), -1, EMFILE)                                             \
     X(ssize_t, recvmsg, (int a, struct msghdr *b, int c), (a, b, c), -1, ENOMEM)                   \
