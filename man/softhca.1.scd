@@ -114,6 +114,10 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	Lower one of the device's limits. May be repeated. *softhca run --help*
 	lists the names. A value may end in K, M or G.
 
+*--without* _feature_,...
+	Lack *atomics*, *srq*, *uc*, *ud*, *xrc*, *odp*, *windows*, *inline* or
+	*extended*, in the capabilities and in the calls. May be repeated.
+
 *--fragment* _bytes_
 	Cut same-host messages into pieces this small: a power of two from 256.
 
@@ -159,8 +163,14 @@ applies its rules by itself. *softhca fault --help* lists the keys of each kind.
 *partition*
 	Cuts all traffic, both ways.
 
-*fail*
-	Completes a send request with *status*=_name_.
+*fail*, *fail-receive*
+	Complete a send request, or a receive, with *status*=_name_.
+
+*fail-post*, *fail-modify*, *fail-cm*
+	Refuse a post, an *ibv_modify_qp* or a call of librdmacm with *errno*=_name_.
+
+*addr-error*, *route-error*
+	End the resolving of an address or a route with that event.
 
 *fail-create*
 	Fails a registration or creation with ENOMEM.
@@ -168,8 +178,14 @@ applies its rules by itself. *softhca fault --help* lists the keys of each kind.
 *reject*, *timeout*
 	End an *rdma_connect* with REJECTED or UNREACHABLE.
 
-*port-down*, *port-up*, *qp-fatal*, *srq-fatal*, *device-fatal*
+*port-down*, *port-up*, *qp-fatal*, *srq-fatal*, *device-fatal*, *device-removal*
 	Change the state, and raise the event.
+
+*lid-change*, *sm-change*, *client-reregister*
+	Raise the event.
+
+*survey*
+	Lists in *--findings* the call sites at which the others could strike.
 
 *cut*, *isolate*, *crash*
 	In a cluster: cut the link between *host* and *peer*; cut *host* off from all
@@ -178,7 +194,7 @@ applies its rules by itself. *softhca fault --help* lists the keys of each kind.
 *clear*
 	Removes all rules, and brings up the ports that they took down.
 
-*op*, *object*, *qp*, *wr_id*, *peer*, *service*, *host*, *device* and *port*
+*op*, *object*, *call*, *site*, *qp*, *wr_id*, *peer*, *service*, *host*, *device* and *port*
 say what a rule matches. *nth*, *every*, *count*, *rate* and *seed* choose among the
 matches. *after* and *for* take a time such as 10ms.
 

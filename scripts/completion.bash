@@ -15,6 +15,7 @@ _softhca_offer_value() {
     case $option in
     --link) _softhca_offer -W 'roce ib iwarp' ;;
     --abi) _softhca_offer -W 'mlx4 pvrdma' ;;
+    --without) _softhca_offer -W 'atomics srq uc ud xrc odp windows inline extended' ;;
     --mpi) _softhca_offer -W 'ucx ofi none' ;;
     --format) _softhca_offer -W 'sh docker mpirun plain' ;;
     --netdev) _softhca_offer -W "$(ls /sys/class/net)" ;;

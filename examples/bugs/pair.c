@@ -47,15 +47,8 @@ void register_end(struct end *end, size_t length, int access)
     CHECK(end->mr = ibv_reg_mr(end->pd, end->buffer, length, access));
 }
 
-static void open_end(struct end *end, enum ibv_qp_type type)
+void open_qp(struct end *end, enum ibv_qp_type type)
 {
-    end->buffer =
-        mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(end->buffer != MAP_FAILED);
-    CHECK(end->pd = ibv_alloc_pd(context));
-    register_end(end, BUFFER_SIZE, ALL_ACCESS);
-    CHECK(end->channel = ibv_create_comp_channel(context));
-    CHECK(end->cq = ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, end->channel, 0));
     struct ibv_qp_init_attr init = {
         .send_cq = end->cq,
         .recv_cq = end->cq,
@@ -81,6 +74,18 @@ static void open_end(struct end *end, enum ibv_qp_type type)
     CHECK(ibv_modify_qp(end->qp, &end->attr,
                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
                             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS)) == 0);
+}
+
+static void open_end(struct end *end, enum ibv_qp_type type)
+{
+    end->buffer =
+        mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(end->buffer != MAP_FAILED);
+    CHECK(end->pd = ibv_alloc_pd(context));
+    register_end(end, BUFFER_SIZE, ALL_ACCESS);
+    CHECK(end->channel = ibv_create_comp_channel(context));
+    CHECK(end->cq = ibv_create_cq(context, 2 * QUEUE_DEPTH, NULL, end->channel, 0));
+    open_qp(end, type);
 }
 
 bool start(int argc, char **argv, enum ibv_qp_type type)

@@ -33,6 +33,9 @@ extern struct end a, b;
  * argument "fixed", to run its repair in place of its mistake. */
 bool start(int argc, char **argv, enum ibv_qp_type type);
 
+/* Gives the end a new QP on its CQ, in INIT. */
+void open_qp(struct end *end, enum ibv_qp_type type);
+
 /* Moves the QP to RTS. */
 void connect_end(struct end *end);
 

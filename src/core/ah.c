@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "core/strict/strict.h"
 #include "wire/grh.h"
 
 int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
@@ -10,6 +11,8 @@ int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
     if (!hca_has_qp_type(hca, IBV_QPT_UD))
         return refuse(EOPNOTSUPP, "%s has no datagrams, and so no address handles",
                       hca_rules(hca)->name);
+    if (hca_require(hca, FEATURE_UD))
+        return -EOPNOTSUPP;
     struct ah *ah = object_create(pd->object.context, OBJECT_AH, sizeof(*ah));
     if (!ah)
         return -ENOMEM;
@@ -42,6 +45,8 @@ int ah_modify(struct ah *ah, const struct ibv_ah_attr *attr)
 
 void ah_destroy(struct ah *ah)
 {
+    if (ah->object.strict)
+        strict_destroy_ah(ah);
     object_drop(&ah->pd->object);
     object_destroy(&ah->object);
 }

@@ -105,6 +105,38 @@ static void report_raw_packets(struct ibv_device_attr_ex *extended)
     extended->tso_caps = (struct ibv_tso_caps){MAX_TSO_SIZE, 1U << IBV_QPT_RAW_PACKET};
 }
 
+/* features_settle has lowered the limits. */
+static void take_away(const struct settings *settings, struct ibv_device_attr_ex *extended)
+{
+    struct ibv_device_attr *attr = &extended->orig_attr;
+    struct ibv_odp_caps *odp = &extended->odp_caps;
+    uint32_t paged = UINT32_MAX;
+    if (settings_lack(settings, FEATURE_ATOMICS)) {
+        attr->atomic_cap = IBV_ATOMIC_NONE;
+        paged &= ~(uint32_t)IBV_ODP_SUPPORT_ATOMIC;
+    }
+    if (settings_lack(settings, FEATURE_SRQ)) {
+        attr->max_srq_sge = 0;
+        attr->device_cap_flags &= ~(uint32_t)IBV_DEVICE_SRQ_RESIZE;
+        paged &= ~(uint32_t)IBV_ODP_SUPPORT_SRQ_RECV;
+    }
+    if (settings_lack(settings, FEATURE_UD))
+        attr->max_mcast_grp = attr->max_mcast_qp_attach = attr->max_total_mcast_qp_attach = 0;
+    if (settings_lack(settings, FEATURE_XRC))
+        attr->device_cap_flags &= ~(uint32_t)IBV_DEVICE_XRC;
+    if (settings_lack(settings, FEATURE_WINDOWS))
+        attr->device_cap_flags &=
+            ~(uint32_t)(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
+    if (settings_lack(settings, FEATURE_EXTENDED))
+        extended->completion_timestamp_mask = 0;
+    if (settings_lack(settings, FEATURE_ODP))
+        odp->general_caps = paged = 0;
+    odp->per_transport_caps.rc_odp_caps &= paged;
+    odp->per_transport_caps.uc_odp_caps &= settings_lack(settings, FEATURE_UC) ? 0 : paged;
+    odp->per_transport_caps.ud_odp_caps &= settings_lack(settings, FEATURE_UD) ? 0 : paged;
+    extended->xrc_odp_caps &= settings_lack(settings, FEATURE_XRC) ? 0 : paged;
+}
+
 void device_query(const struct device *device, struct ibv_device_attr_ex *extended)
 {
     const struct settings *settings = &device->hca->settings;
@@ -136,5 +168,6 @@ void device_query(const struct device *device, struct ibv_device_attr_ex *extend
         extended->orig_attr.device_cap_flags |= IBV_DEVICE_AUTO_PATH_MIG;
     if (settings->link == LINK_ROCE)
         report_raw_packets(extended);
+    take_away(settings, extended);
     extended->device_cap_flags_ex = extended->orig_attr.device_cap_flags;
 }

@@ -14,16 +14,10 @@ static struct cqe *spare_entry(const struct cq *cq)
     return cq->entries + (cq->attr.sink ? 0 : cq->attr.capacity);
 }
 
-static struct cqe *entry_at(const struct cq *cq, uint32_t index)
-{
-    uint32_t slot = cq->first + index;
-    return &cq->entries[slot < cq->attr.capacity ? slot : slot - cq->attr.capacity];
-}
-
 /* An entry's serial number is its place among all that the CQ has had. */
 static bool is_purged(const struct cq *cq, uint32_t index)
 {
-    const struct cqe *cqe = entry_at(cq, index);
+    const struct cqe *cqe = cq_entry(cq, index);
     const struct qp *qp = qp_find(object_hca(&cq->object), cqe->wc.qp_num);
     if (!qp)
         return !cqe->of_target;
@@ -39,7 +33,7 @@ static void compact(struct cq *cq)
     uint32_t kept = 0;
     for (uint32_t i = 0; i < cq->count; i++) {
         if (i >= cq->doubtful || !is_purged(cq, i)) {
-            *entry_at(cq, kept++) = *entry_at(cq, i);
+            *cq_entry(cq, kept++) = *cq_entry(cq, i);
             continue;
         }
         /* The entries before this one come a place nearer to the end. */
@@ -101,9 +95,8 @@ int cq_destroy(struct cq *cq)
 int cq_resize(struct cq *cq, uint32_t capacity)
 {
     const struct settings *settings = &object_hca(&cq->object)->settings;
-    /* As before arming, whatever can complete does so at the worst moment. */
     if (cq->object.strict && cq->entries)
-        strict_release_all(object_hca(&cq->object));
+        strict_resize(cq);
     compact(cq);
     if (capacity < 1 || capacity > settings->limits.max_cqe)
         return refuse(EINVAL, "%d entries is not from 1 to the device's max_cqe of %u",
@@ -120,7 +113,7 @@ int cq_resize(struct cq *cq, uint32_t capacity)
     if (!entries)
         return refuse(ENOMEM, "there is no memory for %u completions", capacity);
     for (uint32_t i = 0; i < cq->count; i++)
-        entries[i] = *entry_at(cq, i);
+        entries[i] = *cq_entry(cq, i);
     free(cq->entries);
     cq->entries = entries;
     cq->first = 0;
@@ -254,13 +247,13 @@ void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread)
 struct cqe *cq_reserve(struct cq *cq)
 {
     if (likely(cq->count < cq->attr.capacity && !cq->attr.sink && !cq->overrun))
-        return entry_at(cq, cq->count);
+        return cq_entry(cq, cq->count);
     if (cq->doubtful > 0 && cq_ready(cq) < cq->attr.capacity && !cq->overrun)
-        return entry_at(cq, cq->count);
+        return cq_entry(cq, cq->count);
     if (!cq->attr.ignore_overrun || cq->attr.sink)
         return spare_entry(cq);
     take(cq);
-    return entry_at(cq, cq->count);
+    return cq_entry(cq, cq->count);
 }
 
 static COLD void overrun(struct cq *cq, const struct cqe *lost)
@@ -309,7 +302,7 @@ void cq_commit(struct cq *cq, struct cqe *cqe, bool solicited)
 
 void cq_reveal(struct cq *cq)
 {
-    announce(cq, entry_at(cq, cq->count - cq->held--));
+    announce(cq, cq_entry(cq, cq->count - cq->held--));
 }
 
 void cq_purge(struct cq *cq, uint64_t *live_from)

@@ -51,6 +51,13 @@ struct cq {
     struct timer overrun_timer;
 };
 
+/* `index` counts from the oldest. */
+static inline struct cqe *cq_entry(const struct cq *cq, uint32_t index)
+{
+    uint32_t slot = cq->first + index;
+    return &cq->entries[slot < cq->attr.capacity ? slot : slot - cq->attr.capacity];
+}
+
 int cq_create(struct context *context, const struct cq_attr *attr, struct cq **cq);
 int cq_destroy(struct cq *cq);
 

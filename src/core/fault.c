@@ -1,8 +1,11 @@
 #include "core/fault.h"
 
-#include "base/random.h"
+#include <errno.h>
 
-_Static_assert((int)FAULT_OBJECT_MR == OBJECT_MR && FAULT_OBJECT_PD + 1 == OBJECT_KINDS,
+#include "base/random.h"
+#include "diagnostics/report.h"
+
+_Static_assert((int)FAULT_OBJECT_MR == OBJECT_MR && (int)FAULT_OBJECT_CHANNEL == OBJECT_KINDS,
                "enum fault_object follows enum object_kind");
 
 static bool admits(uint64_t wanted, uint64_t value)
@@ -23,13 +26,22 @@ static bool admits_peer(const struct fault_rule *rule, const struct fault_subjec
            rule->peer_host;
 }
 
+/* A rule that names no object counts only the core's. */
+static bool admits_object(const struct fault_rule *rule, const struct fault_subject *subject)
+{
+    return rule->object == subject->object ||
+           (rule->object == FAULT_ANY &&
+            (rule->kind != FAULT_FAIL_CREATE || subject->object < FAULT_OBJECT_CHANNEL));
+}
+
 bool fault_matches(const struct fault_rule *rule, const struct fault_subject *subject)
 {
     const struct device *device = subject->port ? subject->port->device : subject->device;
     return admits(rule->device, device ? device->index : FAULT_ANY) &&
            admits(rule->port, subject->port ? subject->port->number : FAULT_ANY) &&
            admits(rule->qp, subject->qp_number) && admits(rule->operation, subject->operation) &&
-           admits(rule->object, subject->object) && admits(rule->wr_id, subject->wr_id) &&
+           admits_object(rule, subject) && admits(rule->wr_id, subject->wr_id) &&
+           admits(rule->call, subject->call) && admits(rule->site, subject->site) &&
            admits(rule->service, subject->service) && admits_peer(rule, subject);
 }
 
@@ -57,14 +69,45 @@ void fault_note_strike(struct fault *fault)
     cause_set("the fault \"%s\" was injected", fault->rule.text);
 }
 
+static void report_point(enum fault_kind kind, const struct fault_subject *subject)
+{
+    struct fault_rule rule = {.kind = kind,
+                              .operation = subject->operation,
+                              .object = subject->object,
+                              .call = subject->call};
+    if (!fault_rule_write_for_site(&rule))
+        return;
+    const struct site site = site_here();
+    rule.site = site_digest(&site);
+    fault_rule_write_for_site(&rule);
+    cause_set("%s", rule.text);
+    report(FAULT_POINT, "called", &site);
+}
+
+static bool strikes(struct fault *fault, struct fault_subject subject)
+{
+    if (fault->rule.site == FAULT_ANY)
+        return fault_matches(&fault->rule, &subject) && is_in_force(fault) && is_chosen(fault);
+    if (fault->tally.strikes >= fault->rule.count)
+        return false;
+    const struct site site = site_here();
+    subject.site = site_digest(&site);
+    if (!fault_matches(&fault->rule, &subject) || !is_in_force(fault) || !is_chosen(fault))
+        return false;
+    cause_set("%s", fault->rule.text);
+    report(FAULT_STRIKE, "called", &site);
+    return true;
+}
+
 struct fault *fault_strike(struct hca *hca, enum fault_kind kind,
                            const struct fault_subject *subject)
 {
     struct fault *first = NULL;
     for (uint32_t i = 0; i < hca->faults->count; i++) {
         struct fault *fault = &hca->faults->list[i];
-        if (fault->rule.kind == kind && fault_matches(&fault->rule, subject) &&
-            is_in_force(fault) && is_chosen(fault) && !first)
+        if (fault->rule.kind == FAULT_SURVEY && kind > FAULT_PARTITION)
+            report_point(kind, subject);
+        else if (fault->rule.kind == kind && strikes(fault, *subject) && !first)
             first = fault;
     }
     if (first)
@@ -100,22 +143,71 @@ struct fault_subject fault_subject_of(const struct qp *qp)
         .device = qp->object.context->device, .port = qp->port, .qp_number = qp->number};
 }
 
+static struct fault_subject subject_of_post(const struct object *queue,
+                                            enum fault_operation operation, uint64_t wr_id)
+{
+    struct fault_subject subject = queue->kind == OBJECT_QP
+                                       ? fault_subject_of((const struct qp *)queue)
+                                       : (struct fault_subject){.device = queue->context->device};
+    subject.operation = operation;
+    subject.wr_id = wr_id;
+    return subject;
+}
+
 void fault_try_request(struct qp *qp, struct request *request)
 {
     if (request->status != IBV_WC_SUCCESS || qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
         return;
-    struct fault_subject subject = fault_subject_of(qp);
-    subject.operation = fault_operation_of(request->operation);
-    subject.wr_id = request->wr_id;
+    const struct fault_subject subject =
+        subject_of_post(&qp->object, fault_operation_of(request->operation), request->wr_id);
     const struct fault *fault = fault_strike(qp->hca, FAULT_FAIL, &subject);
     if (fault)
         request_doom(qp, request, (enum ibv_wc_status)fault->rule.status);
 }
 
-bool fault_refuses_creation(const struct context *context, enum object_kind kind)
+enum ibv_wc_status fault_try_receive(const struct object *queue, uint64_t wr_id)
 {
-    return fault_strike(context->hca, FAULT_FAIL_CREATE,
-                        &(struct fault_subject){.device = context->device, .object = kind});
+    const struct fault_subject subject = subject_of_post(queue, FAULT_OP_RECEIVE, wr_id);
+    const struct fault *fault = fault_strike(object_hca(queue), FAULT_FAIL_RECEIVE, &subject);
+    return fault ? (enum ibv_wc_status)fault->rule.status : IBV_WC_SUCCESS;
+}
+
+int fault_try_call(struct hca *hca, enum fault_kind kind, const struct fault_subject *subject)
+{
+    const struct fault *fault = fault_strike(hca, kind, subject);
+    return fault ? -(int)fault->rule.error : 0;
+}
+
+int fault_try_post(const struct object *queue, enum fault_operation operation, uint64_t wr_id)
+{
+    const struct fault_subject subject = subject_of_post(queue, operation, wr_id);
+    return fault_try_call(object_hca(queue), FAULT_FAIL_POST, &subject);
+}
+
+int fault_try_send(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+    uint8_t operation =
+        wr->opcode < OPCODE_COUNT ? opcode_facts[wr->opcode].operation : OPERATION_COUNT;
+    return fault_try_post(&qp->object, fault_operation_of(operation), wr->wr_id);
+}
+
+bool fault_refuses_creation(const struct device *device, enum fault_object object)
+{
+    const struct fault_subject subject = {.device = device, .object = object};
+    struct faults *faults = device->hca->faults;
+    for (struct fault *fault = faults->list; fault < faults->list + faults->count; fault++) {
+        if (fault->rule.kind == FAULT_DEVICE_REMOVAL && object != FAULT_OBJECT_CHANNEL &&
+            fault_matches(&fault->rule, &subject) && is_in_force(fault)) {
+            cause_set("the fault \"%s\" has removed %s", fault->rule.text, device->name);
+            return true;
+        }
+    }
+    return fault_strike(device->hca, FAULT_FAIL_CREATE, &subject);
+}
+
+int fault_check_creation(const struct device *device, enum fault_object object)
+{
+    return device->hca->faults && fault_refuses_creation(device, object) ? -ENOMEM : 0;
 }
 
 bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer)

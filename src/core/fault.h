@@ -32,7 +32,9 @@ struct fault_subject {
     const union ibv_gid *peer;
     uint32_t qp_number;
     enum fault_operation operation;
-    enum object_kind object;
+    enum fault_object object;
+    enum fault_call call;
+    uint32_t site; /* Left to fault_strike. */
     uint64_t wr_id;
     uint16_t service;
 };
@@ -60,8 +62,19 @@ struct fault_subject fault_subject_of(const struct qp *qp);
 /* Dooms a request that is being posted, if a rule says so. */
 COLD void fault_try_request(struct qp *qp, struct request *request);
 
+/* The status with which a receive that is being posted is to fail, or IBV_WC_SUCCESS. */
+COLD enum ibv_wc_status fault_try_receive(const struct object *queue, uint64_t wr_id);
+
+/* These give 0, or the negative errno of a rule, with a cause. `queue` is a QP or an SRQ. */
+COLD int fault_try_call(struct hca *hca, enum fault_kind kind, const struct fault_subject *subject);
+COLD int fault_try_post(const struct object *queue, enum fault_operation operation, uint64_t wr_id);
+COLD int fault_try_send(const struct qp *qp, const struct ibv_send_wr *wr);
+
+/* For a front end that is making a channel or a context. Needs no hca->faults. */
+int fault_check_creation(const struct device *device, enum fault_object object);
+
 /* Each gives a cause when it returns true. */
-COLD bool fault_refuses_creation(const struct context *context, enum object_kind kind);
+COLD bool fault_refuses_creation(const struct device *device, enum fault_object object);
 COLD bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer);
 
 /* fault_schedule.c: giving rules, and the faults that act by themselves. */

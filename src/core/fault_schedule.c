@@ -3,16 +3,34 @@
 #include <stdlib.h>
 
 #include "core/fault.h"
+#include "core/transport.h"
 #include "diagnostics/explain.h"
+#include "diagnostics/site.h"
 
 static void set_ports(const struct fault *fault, enum ibv_port_state state)
 {
-    const struct hca *hca = fault->hca;
-    for (uint32_t i = 0; i < hca->settings.devices; i++) {
-        for (uint8_t j = 0; j < hca->devices[i].port_count; j++) {
-            struct port *port = &hca->devices[i].ports[j];
-            if (fault_matches(&fault->rule, &(struct fault_subject){.port = port}))
-                port_set_state(port, state);
+    struct port *port;
+    for (uint32_t i = 0; (port = hca_port(fault->hca, i)); i++)
+        if (fault_matches(&fault->rule, &(struct fault_subject){.port = port}))
+            port_set_state(port, state);
+}
+
+/* The event that is all that a kind does, or 0. */
+static enum ibv_event_type port_event_of(enum fault_kind kind)
+{
+    return kind == FAULT_LID_CHANGE          ? IBV_EVENT_LID_CHANGE
+           : kind == FAULT_SM_CHANGE         ? IBV_EVENT_SM_CHANGE
+           : kind == FAULT_CLIENT_REREGISTER ? IBV_EVENT_CLIENT_REREGISTER
+                                             : 0;
+}
+
+static void raise_on_ports(struct fault *fault)
+{
+    struct port *port;
+    for (uint32_t i = 0; (port = hca_port(fault->hca, i)); i++) {
+        if (fault_matches(&fault->rule, &(struct fault_subject){.port = port})) {
+            fault_note_strike(fault);
+            device_raise(port->device, port_event_of(fault->rule.kind), port->number);
         }
     }
 }
@@ -51,9 +69,12 @@ static void fail_device(struct fault *fault, struct device *device)
 {
     if (fault->rule.device != FAULT_ANY && fault->rule.device != device->index)
         return;
-    if (fault->rule.kind == FAULT_DEVICE_FATAL) {
+    bool removed = fault->rule.kind == FAULT_DEVICE_REMOVAL;
+    if (fault->rule.kind == FAULT_DEVICE_FATAL || removed) {
         fault_note_strike(fault);
-        explain("%s failed", device->name);
+        explain("%s %s", device->name, removed ? "was removed" : "failed");
+        if (removed && fault->hca->ops->announce_removal)
+            fault->hca->ops->announce_removal(device);
         device_raise(device, IBV_EVENT_DEVICE_FATAL, 0);
     }
     list_for_each (struct context, context, &device->contexts, link)
@@ -85,6 +106,10 @@ static void act(struct timer *timer, uint64_t now)
         set_ports(fault, going_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE);
         return;
     }
+    if (port_event_of(kind)) {
+        raise_on_ports(fault);
+        return;
+    }
     for (uint32_t i = 0; i < fault->hca->settings.devices; i++)
         fail_device(fault, &fault->hca->devices[i]);
 }
@@ -92,7 +117,8 @@ static void act(struct timer *timer, uint64_t now)
 static bool acts_by_itself(enum fault_kind kind)
 {
     return kind == FAULT_PORT_DOWN || kind == FAULT_PORT_UP || kind == FAULT_QP_FATAL ||
-           kind == FAULT_SRQ_FATAL || kind == FAULT_DEVICE_FATAL;
+           kind == FAULT_SRQ_FATAL || kind == FAULT_DEVICE_FATAL || kind == FAULT_DEVICE_REMOVAL ||
+           port_event_of(kind);
 }
 
 static void clear(struct hca *hca)
@@ -128,6 +154,9 @@ static int check_place(const struct hca *hca, const struct fault_rule *rule)
     const struct cluster *cluster = hca->settings.cluster;
     if (fault_rule_check_for_process(rule, cluster ? cluster->plan : NULL))
         return -EINVAL;
+    if ((rule->site != FAULT_ANY || rule->kind == FAULT_SURVEY) && !site_is_prepared())
+        return refuse(EINVAL, "\"%s\": call sites are known only to rules that --fault gives",
+                      rule->text);
     if (rule->device != FAULT_ANY && rule->device >= hca->settings.devices)
         return refuse(EINVAL, "\"%s\": the last device is number %u", rule->text,
                       hca->settings.devices - 1);
@@ -167,6 +196,7 @@ static int add_all(struct hca *hca, const struct fault_rules *rules)
     hca_serialize(hca);
     if (!hca->faults && !(hca->faults = calloc(1, sizeof(*hca->faults))))
         return refuse(ENOMEM, "there is no memory for the rules");
+    hca->has_had_faults = true;
     hca_recall_grants(hca);
     uint64_t now = hca_now(hca);
     for (uint32_t i = 0; i < rules->count; i++) {

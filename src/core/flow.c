@@ -159,6 +159,11 @@ void flow_spread(struct flow *flow, const struct rss *rss)
     flow->rss = rss;
 }
 
+const struct qp *flow_qp(const struct flow *flow)
+{
+    return flow->qp;
+}
+
 void flow_destroy(struct flow *flow)
 {
     struct hca *hca = flow->qp->hca;

@@ -11,6 +11,7 @@ int flow_create(struct qp *qp, const struct ibv_flow_attr *attr, struct flow **f
 /* Gives the rule's frames to the queues of `rss`, which must outlive it, in place of its QP. */
 void flow_spread(struct flow *flow, const struct rss *rss);
 
+const struct qp *flow_qp(const struct flow *flow);
 void flow_destroy(struct flow *flow);
 
 /* Delivers a frame to the QPs whose rules match. `source_qp` does not get its own frames. */

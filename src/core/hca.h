@@ -10,6 +10,7 @@
 #include "core/object.h"
 #include "core/port.h"
 #include "engine/polling.h"
+#include "os/settings_limits.h"
 
 /* Each process of a fabric claims a node number, and its QPs and SRQs are numbered within it. */
 #define NODE_SHIFT 15
@@ -41,9 +42,10 @@ struct hca {
     const struct hca_ops *ops; /* core/transport.h */
     struct strict *strict;     /* NULL without --strict. */
     uint64_t (*clock)(void);
-    uint32_t node;         /* 0 until ops->start has claimed one. */
-    uint64_t random;       /* For base/random.h. */
-    struct faults *faults; /* core/fault.h */
+    uint32_t node;              /* 0 until ops->start has claimed one. */
+    uint64_t random;            /* For base/random.h. */
+    struct faults *faults;      /* core/fault.h */
+    atomic_bool has_had_faults; /* A hint, for those who hold no lock. */
     struct table qps[ENGINE_COUNT], srqs, keys;
     struct key_cipher cipher;
     struct list groups; /* core/multicast.h */
@@ -103,6 +105,18 @@ static inline const struct link_rules *hca_rules(const struct hca *hca)
 static inline bool hca_has_qp_type(const struct hca *hca, enum ibv_qp_type type)
 {
     return hca_rules(hca)->qp_types >> type & 1;
+}
+
+/* -EOPNOTSUPP, with a cause, if --without has taken the feature away. */
+static inline int hca_require(const struct hca *hca, enum feature feature)
+{
+    return feature_require(&hca->settings, feature);
+}
+
+/* Whether the program's own call is what posts. A stock provider's has returned by then. */
+static inline bool hca_takes_posts(const struct hca *hca)
+{
+    return hca->settings.abi == ABI_NATIVE;
 }
 
 /* For choosing a transport or a connection manager. The core goes by hca_rules. */

@@ -51,8 +51,10 @@ int mr_check_range(uint64_t address, uint64_t length, uint64_t iova, uint32_t ac
     return length == 0 ? memory_populate(address, 1, needs_writable_pages(access)) : 0;
 }
 
-static int check_access(uint32_t access)
+static int check_access(const struct hca *hca, uint32_t access)
 {
+    if (access & IBV_ACCESS_ON_DEMAND && hca_require(hca, FEATURE_ODP))
+        return -EOPNOTSUPP;
     if (access & ACCESS_FLUSH)
         return refuse(EOPNOTSUPP, "the device has no FLUSH operation for a region to allow");
     if (access & ~(uint32_t)ACCESS_KNOWN)
@@ -125,7 +127,7 @@ static int reserve(const struct hca *hca, const struct mr_attr *attr, uint64_t r
 static int translate(struct hca *hca, const struct mr_attr *attr, uint64_t released,
                      struct translation *translation)
 {
-    int error = check_access(attr->access);
+    int error = check_access(hca, attr->access);
     if (!error)
         error = measure(attr, translation);
     if (error)
@@ -224,6 +226,8 @@ static void install(struct mr *mr, const struct mr_attr *attr,
     mr->key.iova = translation->iova;
     mr->key.length = translation->length;
     mr->key.mr = mr;
+    if (mr->object.strict)
+        strict_check_memlock(hca);
 }
 
 /* A region with keys and no memory yet. */

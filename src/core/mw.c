@@ -8,6 +8,8 @@
 
 int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **result)
 {
+    if (hca_require(object_hca(&pd->object), FEATURE_WINDOWS))
+        return -EOPNOTSUPP;
     if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
         return refuse(EINVAL, "a window is of type 1 or 2, not %u", type);
     struct mw *mw = object_create(pd->object.context, OBJECT_MW, sizeof(*mw));
@@ -104,8 +106,7 @@ bool mw_bind(struct qp *qp, const struct mw_binding *binding)
     return true;
 }
 
-OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *remote_qp,
-                                     uint32_t number)
+OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number)
 {
     struct hca *hca = object_hca(&pd->object);
     struct key *key = key_find(hca, number);
@@ -113,7 +114,7 @@ OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *remot
         cause_set("there is no key %#x to invalidate", number);
         return FLAW_KEY;
     }
-    if (key->pd != pd || (remote_qp && key->qp && key->qp != remote_qp)) {
+    if (key->pd != pd || (only_qp && key->qp && key->qp != only_qp)) {
         cause_set("key %#x belongs to another protection domain or QP", number);
         return FLAW_DOMAIN;
     }

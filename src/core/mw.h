@@ -20,8 +20,9 @@ struct mw_binding {
 int mw_create(struct pd *pd, enum ibv_mw_type type, struct mw **mw);
 void mw_destroy(struct mw *mw);
 
-/* These run work requests, and give a cause on failure. */
+/* These run work requests, and give a cause on failure. With `only_qp`, a window that another QP
+ * has bound is refused. */
 bool mw_bind(struct qp *qp, const struct mw_binding *binding);
-enum flaw key_invalidate(const struct pd *pd, const struct qp *remote_qp, uint32_t number);
+enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number);
 
 void mw_unbind(struct mw *mw);

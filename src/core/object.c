@@ -105,7 +105,7 @@ struct object *context_find(struct context *context, enum object_kind kind, uint
 void *object_create(struct context *context, enum object_kind kind, size_t size)
 {
     struct hca *hca = context->hca;
-    if (unlikely(hca->faults) && fault_refuses_creation(context, kind))
+    if (unlikely(hca->faults) && fault_refuses_creation(context->device, (enum fault_object)kind))
         return NULL;
     if (kinds[kind].limit_name) {
         const char *limits = (const char *)&hca->settings.limits;
@@ -129,23 +129,6 @@ void *object_create(struct context *context, enum object_kind kind, size_t size)
     list_append(&context->objects[kind], &object->link);
     hca->counts[kind]++;
     return object;
-}
-
-int object_check_unused(const struct object *object)
-{
-    static const char *const users[OBJECT_KINDS] = {
-        [OBJECT_QP] = "flows",
-        [OBJECT_MR] = "bound memory windows",
-        [OBJECT_SRQ] = "QPs",
-        [OBJECT_CQ] = "work queues",
-        [OBJECT_DM] = "memory regions",
-        [OBJECT_XRCD] = "SRQs and QPs",
-        [OBJECT_PD] = "QPs, SRQs, regions, windows and address handles",
-    };
-    if (object->users == 0)
-        return 0;
-    return refuse(EBUSY, "the %s is still in use; destroy its %s first (%u left)",
-                  kinds[object->kind].name, users[object->kind], object->users);
 }
 
 int object_check_context(const struct object *object, const struct context *context)

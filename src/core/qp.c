@@ -96,7 +96,12 @@ int qp_resize(struct qp *qp, const struct ibv_qp_cap *asked)
 
 static uint32_t opcodes_of_type(const struct hca *hca, enum ibv_qp_type type)
 {
-    return types[type].opcodes & hca_rules(hca)->opcodes;
+    uint32_t lacking = 0;
+    if (settings_lack(&hca->settings, FEATURE_ATOMICS))
+        lacking |= OPCODE(ATOMIC_CMP_AND_SWP) | OPCODE(ATOMIC_FETCH_AND_ADD) | OPCODE(ATOMIC_WRITE);
+    if (settings_lack(&hca->settings, FEATURE_WINDOWS))
+        lacking |= OPCODE(BIND_MW);
+    return types[type].opcodes & hca_rules(hca)->opcodes & ~lacking;
 }
 
 static uint32_t opcodes_of(const struct hca *hca, const struct qp_init *init)
@@ -111,6 +116,17 @@ static uint64_t operations_of(uint32_t opcodes)
            (opcodes & OPCODE(ATOMIC_WRITE) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
 }
 
+/* Management has its own QPs, whatever --without says. */
+static int require_type(const struct hca *hca, const struct qp_init *init)
+{
+    if (init->type == IBV_QPT_UC)
+        return hca_require(hca, FEATURE_UC);
+    if (init->type == IBV_QPT_UD && !init->transport)
+        return hca_require(hca, FEATURE_UD);
+    bool xrc = init->type == IBV_QPT_XRC_SEND || init->type == IBV_QPT_XRC_RECV;
+    return xrc ? hca_require(hca, FEATURE_XRC) : 0;
+}
+
 static int check_features(const struct hca *hca, const struct qp_init *init)
 {
     uint32_t flags = init->flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
@@ -118,6 +134,8 @@ static int check_features(const struct hca *hca, const struct qp_init *init)
     if (!hca_has_qp_type(hca, init->type))
         return refuse(EOPNOTSUPP, "%s has only RC QPs, not %s", hca_rules(hca)->name,
                       types[init->type].name);
+    if (require_type(hca, init))
+        return -EOPNOTSUPP;
     if (flags)
         return refuse(EOPNOTSUPP, "the device does not support creation flags %#x", flags);
     if (operations && init->type != IBV_QPT_XRC_RECV)
@@ -161,7 +179,7 @@ static struct qp *allocate(struct context *context, const struct qp_init *init)
     qp->hca = context->hca;
     qp->engine = hca_control(qp->hca);
     qp->init = *init;
-    qp->rq.strict = qp->object.strict;
+    receive_queue_adopt(&qp->rq, &qp->object);
     qp->opcodes = opcodes_of(qp->hca, init);
     qp->port = &context->device->ports[0];
     list_init(&qp->windows);
@@ -337,6 +355,19 @@ static int check_can_post_receive(const struct qp *qp)
     return 0;
 }
 
+/* Only a QP that has been disowned is in ERR with no transport. */
+static COLD void explain_if_inherited(const struct qp *qp)
+{
+    if (qp->transport)
+        return;
+    char cause[CAUSE_SIZE];
+    snprintf(cause, sizeof(cause), "%s", cause_text());
+    cause_set("it was inherited through fork, and works only in the parent; create QPs after the "
+              "fork");
+    explain("QP %#x flushes what is posted to it", qp->number);
+    cause_set("%s", cause);
+}
+
 int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
     int error = check_can_post_receive(qp);
@@ -344,18 +375,23 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
         *bad = wr;
     else
         error = receive_queue_post_list(&qp->rq, qp->engine, wr, bad);
-    if (unlikely(qp->state == IBV_QPS_ERR))
+    if (unlikely(qp->state == IBV_QPS_ERR)) {
+        explain_if_inherited(qp);
         responder_flush(qp);
+    }
     return error;
 }
 
 void qp_progress(struct qp *qp)
 {
     invariant(engine_is_guarded(qp->engine) && send_queue_is_sound(&qp->sq));
-    if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE))
+    if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)) {
+        if (qp->sq.done != qp->sq.posted)
+            explain_if_inherited(qp);
         requester_flush(qp);
-    else if (qp->transport)
+    } else if (qp->transport) {
         qp->transport->progress(qp);
+    }
 }
 
 OUT_OF_LINE void qp_enter(struct qp *qp, enum ibv_qp_state state, int mask)

@@ -1,6 +1,7 @@
 /* Modifying and querying a QP: the values of its attributes. */
 #include <errno.h>
 
+#include "core/fault.h"
 #include "core/qp_states.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
@@ -185,6 +186,10 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     struct change change;
     int error = prepare(qp, attr, mask, &change);
+    if (!error && unlikely(qp->hca->faults)) {
+        const struct fault_subject subject = fault_subject_of(qp);
+        error = fault_try_call(qp->hca, FAULT_FAIL_MODIFY, &subject);
+    }
     if (!error && mask & IBV_QP_CAP)
         error = qp_resize(qp, &attr->cap);
     if (error)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/invariant.h"
+#include "core/fault.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
 
@@ -17,6 +18,13 @@ struct receive *receive_queue_at(const struct receive_queue *queue, uint32_t ind
     if (slot >= queue->capacity)
         slot -= queue->capacity;
     return (struct receive *)(queue->slots + (size_t)slot * queue->stride);
+}
+
+void receive_queue_adopt(struct receive_queue *queue, const struct object *owner)
+{
+    queue->owner = owner;
+    queue->hca = object_hca(owner);
+    queue->strict = owner->strict;
 }
 
 int receive_queue_resize(struct receive_queue *queue, uint32_t capacity, uint32_t max_sge)
@@ -55,6 +63,15 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
         return refuse(EINVAL, "num_sge is %d, and the receive queue was made for at most %u",
                       wr->num_sge, queue->max_sge);
+    uint16_t status = IBV_WC_SUCCESS;
+    if (unlikely(queue->hca->faults)) {
+        int error = hca_takes_posts(queue->hca)
+                        ? fault_try_post(queue->owner, FAULT_OP_RECEIVE, wr->wr_id)
+                        : 0;
+        if (error)
+            return error;
+        status = (uint16_t)fault_try_receive(queue->owner, wr->wr_id);
+    }
     if (unlikely(queue->strict))
         strict_post_receive(queue, wr);
     struct receive *receive = receive_queue_at(queue, queue->count++);
@@ -65,7 +82,8 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     }
     receive->wr_id = wr->wr_id;
     receive->length = (uint32_t)min_u64(length, UINT32_MAX);
-    receive->sge_count = (uint32_t)wr->num_sge;
+    receive->sge_count = (uint16_t)wr->num_sge;
+    receive->status = status;
     return 0;
 }
 
@@ -79,6 +97,7 @@ bool receive_queue_take(struct receive_queue *queue, struct receive *receive)
     receive->wr_id = oldest->wr_id;
     receive->length = oldest->length;
     receive->sge_count = oldest->sge_count;
+    receive->status = oldest->status;
     receive->sges[0] = queue->max_sge > 0 ? oldest->sges[0] : (struct ibv_sge){0};
     for (uint32_t i = 1; i < oldest->sge_count; i++)
         receive->sges[i] = oldest->sges[i];

@@ -6,7 +6,8 @@
 struct receive {
     uint64_t wr_id;
     uint32_t length;
-    uint32_t sge_count;
+    uint16_t sge_count;
+    uint16_t status; /* Unless 0, a fault fails it with this once a message takes it. */
     struct ibv_sge sges[MAX_SGE]; /* A queue stores only max_sge of them. */
 };
 
@@ -15,13 +16,17 @@ struct receive_queue {
     uint32_t stride, capacity, max_sge;
     uint32_t first, count;
     bool strict;
-    struct list starved; /* QPs whose peers wait to hear of a receive. */
+    struct hca *hca;
+    const struct object *owner; /* The QP or the SRQ. */
+    struct list starved;        /* QPs whose peers wait to hear of a receive. */
     /* Optional: called before a receive is taken, so that a front end can post those that the
      * program has put in an adapter's own ring. */
     void (*refill)(struct receive_queue *queue);
 };
 
-/* Makes a zeroed queue ready, or changes the capacity of one in use. */
+void receive_queue_adopt(struct receive_queue *queue, const struct object *owner);
+
+/* Makes an adopted queue ready, or changes the capacity of one in use. */
 int receive_queue_resize(struct receive_queue *queue, uint32_t capacity, uint32_t max_sge);
 void receive_queue_free(struct receive_queue *queue);
 

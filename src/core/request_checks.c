@@ -78,6 +78,8 @@ static enum verdict check_read_length(struct qp *qp, uint32_t length)
 
 static enum verdict check_word(struct qp *qp, const struct fragment *atomic)
 {
+    if (unlikely(qp->hca->settings.without) && hca_require(qp->hca, FEATURE_ATOMICS))
+        return invalid(qp, FLAW_OPERATION);
     bool brings_word = atomic->payload.length == 8 && !atomic->payload.pull;
     if (likely(atomic->address % 8 == 0 &&
                (atomic->operation != OPERATION_ATOMIC_WRITE || brings_word)))

@@ -105,8 +105,10 @@ static bool execute_locally(struct qp *qp, const struct request *request)
 {
     if (request->opcode == IBV_WR_BIND_MW)
         return mw_bind(qp, &request->binding);
+    /* Some adapters let only the QP that has bound a window invalidate it. */
+    const struct qp *only_qp = qp->object.strict ? qp : NULL;
     return request->opcode == OPCODE_EMPTY ||
-           key_invalidate(qp->init.pd, NULL, request->immediate) == FLAW_NONE;
+           key_invalidate(qp->init.pd, only_qp, request->immediate) == FLAW_NONE;
 }
 
 /* For a request that sends nothing, once it is the oldest. */

@@ -9,13 +9,6 @@
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 
-static inline void note_arrival(const struct qp *qp)
-{
-    report_traffic();
-    if (unlikely(qp->object.strict))
-        strict_arrival(qp);
-}
-
 static struct cq *receive_cq(const struct qp *qp)
 {
     return qp->target ? qp->inbound.srq->cq : qp->init.receive_cq;
@@ -71,17 +64,21 @@ static inline bool take_receive(struct qp *qp)
     return inbound->has_receive;
 }
 
-static bool claim_receive(struct qp *qp)
+static enum verdict claim_receive(struct qp *qp)
 {
     const struct inbound *inbound = &qp->inbound;
-    if (likely(take_receive(qp)))
-        return true;
+    if (likely(take_receive(qp))) {
+        if (likely(inbound->receive.status == IBV_WC_SUCCESS))
+            return VERDICT_DONE;
+        cause_set("the fault \"fail-receive\" was injected in pid %d", getpid());
+        return request_reject(qp, VERDICT_OPERATION, FLAW_RECEIVE, inbound->receive.status);
+    }
     port_tally(qp->port, COUNTER_OUT_OF_BUFFER, 1);
     if (inbound->srq)
         cause_set("the SRQ of QP %#x in pid %d is empty", qp->number, getpid());
     else
         cause_set("QP %#x in pid %d has no receive posted", qp->number, getpid());
-    return false;
+    return VERDICT_NOT_READY;
 }
 
 /* Places a payload at `offset` in the receive in use. */
@@ -111,9 +108,9 @@ static inline enum verdict fill_receive(struct qp *qp, uint32_t offset,
 
 static enum verdict take_send(struct qp *qp, const struct fragment *fragment, uint32_t offset)
 {
-    if (unlikely(!claim_receive(qp)))
-        return VERDICT_NOT_READY;
-    enum verdict verdict = fill_receive(qp, offset, &fragment->payload);
+    enum verdict verdict = claim_receive(qp);
+    if (likely(!verdict))
+        verdict = fill_receive(qp, offset, &fragment->payload);
     if (unlikely(verdict != VERDICT_DONE) || !(fragment->flags & FRAGMENT_LAST))
         return verdict;
     if (unlikely(fragment->flags & FRAGMENT_INVALIDATE)) {
@@ -152,8 +149,8 @@ static enum verdict take_write(struct qp *qp, const struct fragment *fragment, u
     enum verdict verdict = request_check_access(qp, inbound->srq, fragment, rest, &buffer);
     if (unlikely(verdict))
         return refuse_write(qp, fragment, verdict);
-    if (fragment->flags & FRAGMENT_IMMEDIATE && !claim_receive(qp))
-        return VERDICT_NOT_READY;
+    if (fragment->flags & FRAGMENT_IMMEDIATE && (verdict = claim_receive(qp)))
+        return verdict;
     if (!(fragment->flags & FRAGMENT_LAST))
         buffer_slice(&buffer, &buffer, 0, fragment->payload.length);
     enum placement placement = payload_place(&fragment->payload, &buffer);
@@ -222,6 +219,15 @@ static enum verdict execute(struct qp *qp, const struct fragment *fragment, uint
     }
 }
 
+static COLD enum verdict execute_strictly(struct qp *qp, const struct fragment *fragment,
+                                          uint32_t offset, uint64_t *original)
+{
+    strict_begin_request(qp, fragment);
+    enum verdict verdict = execute(qp, fragment, offset, original);
+    strict_end_request(qp, verdict == VERDICT_DONE);
+    return verdict;
+}
+
 enum verdict responder_take(struct qp *qp, const struct fragment *fragment, uint64_t *original)
 {
     struct inbound *inbound = &qp->inbound;
@@ -235,10 +241,11 @@ enum verdict responder_take(struct qp *qp, const struct fragment *fragment, uint
     if (!verdict && !inbound->active && !inbound->has_receive)
         verdict = request_check_srq(qp, fragment, &inbound->srq);
     if (!verdict)
-        verdict = execute(qp, fragment, offset, original);
+        verdict = unlikely(qp->object.strict) ? execute_strictly(qp, fragment, offset, original)
+                                              : execute(qp, fragment, offset, original);
     if (unlikely(verdict))
         return verdict;
-    note_arrival(qp);
+    report_traffic();
     inbound->active = !(fragment->flags & FRAGMENT_LAST);
     inbound->messages += !inbound->active;
     inbound->operation = fragment->operation;
@@ -294,18 +301,22 @@ void responder_take_datagram(struct qp *qp, const struct fragment *fragment,
 {
     uint32_t offset = qp->init.type == IBV_QPT_UD ? GRH_SIZE : 0;
     qp->inbound.srq = qp->init.srq;
-    if (unlikely(!claim_receive(qp))) {
+    enum verdict verdict = claim_receive(qp);
+    if (unlikely(verdict == VERDICT_NOT_READY)) {
         explain("a datagram was dropped");
         return;
     }
-    enum verdict verdict = fill_receive(qp, offset, &fragment->payload);
+    if (!verdict)
+        verdict = fill_receive(qp, offset, &fragment->payload);
     if (!verdict && datagram->grh)
         verdict = fill_receive(qp, 0, &(struct payload){.data = datagram->grh, .length = GRH_SIZE});
     if (unlikely(verdict)) {
         responder_abandon(qp);
         return;
     }
-    note_arrival(qp);
+    report_traffic();
+    if (unlikely(qp->object.strict))
+        strict_arrival(qp);
     struct cqe *cqe = begin_success(qp, fragment, offset + fragment->payload.length);
     qp->inbound.messages++;
     cqe->wc.src_qp = datagram->source_qp;

@@ -94,13 +94,22 @@ static int check_room(const struct qp *qp)
     return 0;
 }
 
+/* Providers give EINVAL for any opcode that they lack. */
+static COLD int refuse_opcode(const struct qp *qp, enum ibv_wr_opcode opcode)
+{
+    bool atomic = opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+                  opcode == IBV_WR_ATOMIC_WRITE;
+    if (atomic && hca_require(qp->hca, FEATURE_ATOMICS))
+        return -EINVAL;
+    return refuse(EINVAL, "a %s QP cannot do a %s (opcode %u) on %s", qp_type_name(qp->init.type),
+                  request_name((uint8_t)min_u32(opcode, OPCODE_COUNT)), opcode,
+                  hca_rules(qp->hca)->name);
+}
+
 static int check_request(const struct qp *qp, const struct ibv_send_wr *wr)
 {
     if (unlikely(wr->opcode >= OPCODE_COUNT || !(qp->opcodes >> wr->opcode & 1)))
-        return refuse(EINVAL, "a %s QP cannot do a %s (opcode %u) on %s",
-                      qp_type_name(qp->init.type),
-                      request_name((uint8_t)min_u32(wr->opcode, OPCODE_COUNT)), wr->opcode,
-                      hca_rules(qp->hca)->name);
+        return refuse_opcode(qp, wr->opcode);
     if (unlikely(wr->opcode == IBV_WR_RDMA_READ && wr->num_sge > hca_rules(qp->hca)->read_sges))
         return refuse(EINVAL, "num_sge is %d, and on %s a READ has %d at most", wr->num_sge,
                       hca_rules(qp->hca)->name, hca_rules(qp->hca)->read_sges);
@@ -232,10 +241,10 @@ static struct request *begin_request(struct qp *qp, uint64_t wr_id, uint8_t opco
     return request;
 }
 
-static inline void enqueue(struct qp *qp)
+static inline void enqueue(struct qp *qp, const struct ah *ah)
 {
     if (unlikely(qp->object.strict))
-        strict_post(qp);
+        strict_post(qp, ah);
     qp->sq.posted++;
 }
 
@@ -253,9 +262,12 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct reque
         error = store_operands(qp, wr, objects, request);
     if (unlikely(error))
         return error;
-    if (unlikely(qp->hca->faults))
+    if (unlikely(qp->hca->faults)) {
+        if (hca_takes_posts(qp->hca) && (error = fault_try_send(qp, wr)))
+            return error;
         fault_try_request(qp, request);
-    enqueue(qp);
+    }
+    enqueue(qp, objects->ah);
     return 0;
 }
 
@@ -265,7 +277,7 @@ int qp_post_failure(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status)
     if (error)
         return error;
     request_doom(qp, begin_request(qp, wr_id, IBV_WR_SEND, 0), status);
-    enqueue(qp);
+    enqueue(qp, NULL);
     return 0;
 }
 
@@ -275,7 +287,7 @@ int qp_post_empty(struct qp *qp, uint64_t wr_id, unsigned flags)
     if (error)
         return error;
     begin_request(qp, wr_id, OPCODE_EMPTY, flags);
-    enqueue(qp);
+    enqueue(qp, NULL);
     return 0;
 }
 

@@ -35,6 +35,8 @@ int srq_create(struct pd *pd, struct ibv_srq_attr *attr, struct xrcd *xrcd, stru
                struct srq **result)
 {
     struct context *context = pd->object.context;
+    if (hca_require(context->hca, FEATURE_SRQ))
+        return -EOPNOTSUPP;
     if (xrcd && !cq)
         return refuse(EINVAL, "an XRC SRQ needs a CQ");
     if (object_check_context((struct object *)xrcd, context) ||
@@ -51,7 +53,7 @@ int srq_create(struct pd *pd, struct ibv_srq_attr *attr, struct xrcd *xrcd, stru
         object_destroy(&srq->object);
         return error;
     }
-    srq->queue.strict = srq->object.strict;
+    receive_queue_adopt(&srq->queue, &srq->object);
     seat_init(&srq->seat, context->hca);
     srq->pd = pd;
     srq->xrcd = xrcd;

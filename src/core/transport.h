@@ -42,6 +42,8 @@ struct hca_ops {
     void (*explain_absence)(const struct qp *qp);
     /* A key is losing its rights. On return no peer is using it, and none will. */
     void (*revoke)(struct hca *hca, uint32_t key);
+    /* A fault has unplugged the device. */
+    void (*announce_removal)(struct device *device);
     /* See hca_recall_grants. */
     void (*recall_grants)(struct hca *hca);
     /* This process has gained its first, or lost its last, member of a multicast group. */

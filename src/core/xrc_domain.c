@@ -27,6 +27,8 @@ int xrcd_open(struct context *context, int fd, int flags, struct xrcd **result)
     struct hca *hca = context->hca;
     if (!hca_has_qp_type(hca, IBV_QPT_XRC_RECV))
         return refuse(EOPNOTSUPP, "%s has no XRC", hca_rules(hca)->name);
+    if (hca_require(hca, FEATURE_XRC))
+        return -EOPNOTSUPP;
     struct xrcd *xrcd = object_create(context, OBJECT_XRCD, sizeof(*xrcd));
     if (!xrcd)
         return -ENOMEM;

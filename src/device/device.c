@@ -112,6 +112,13 @@ static void recall_grants(struct hca *hca)
         local_recall_grants(adapter_of(hca)->local);
 }
 
+static void announce_removal(struct device *device)
+{
+    list_for_each (struct service_hook, hook, &adapter_of(device->hca)->hooks, link)
+        if (hook->on_removal)
+            hook->on_removal(device);
+}
+
 static int want_frames(struct hca *hca, bool wanted)
 {
     (void)wanted;
@@ -151,6 +158,7 @@ static const struct hca_ops operations = {
     .resolve = network_resolve,
     .explain_absence = absence_explain,
     .revoke = revoke_key,
+    .announce_removal = announce_removal,
     .recall_grants = recall_grants,
     .join = join,
     .leave = leave,

@@ -11,6 +11,7 @@
 struct service_hook {
     struct list link;
     void (*after_fork)(struct service_hook *hook);
+    void (*on_removal)(const struct device *device); /* Optional. */
 };
 
 struct adapter {

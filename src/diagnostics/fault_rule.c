@@ -16,6 +16,8 @@
 enum key {
     KEY_OP,
     KEY_OBJECT,
+    KEY_CALL,
+    KEY_SITE,
     KEY_QP,
     KEY_WR_ID,
     KEY_PEER,
@@ -24,6 +26,7 @@ enum key {
     KEY_DEVICE,
     KEY_PORT,
     KEY_STATUS,
+    KEY_ERRNO,
     KEY_BY,
     KEY_CRC,
     KEY_NTH,
@@ -41,7 +44,10 @@ enum key {
 #define TIMED      (TAKES(AFTER) | TAKES(FOR))
 #define COUNTED    (TAKES(NTH) | TAKES(EVERY) | TAKES(COUNT) | TAKES(RATE) | TAKES(SEED) | TIMED)
 #define ON_PACKETS (TAKES(OP) | TAKES(QP) | TAKES(PEER) | PLACED | COUNTED)
-#define ON_CONNECT (TAKES(PEER) | TAKES(SERVICE) | TAKES(BY) | PLACED | COUNTED)
+#define AT_CALLS   (TAKES(SITE) | COUNTED)
+#define ON_RESOLVE (TAKES(PEER) | TAKES(SERVICE) | AT_CALLS)
+#define ON_CONNECT (ON_RESOLVE | TAKES(BY) | PLACED)
+#define ON_POSTS   (TAKES(QP) | TAKES(WR_ID) | PLACED | AT_CALLS)
 
 static const struct {
     const char *name;
@@ -54,10 +60,20 @@ static const struct {
     [FAULT_CORRUPT] = {"corrupt", ON_PACKETS | TAKES(CRC), "damage packets"},
     [FAULT_PARTITION] = {"partition", TAKES(QP) | TAKES(PEER) | PLACED | TIMED,
                          "cut all traffic, both ways"},
-    [FAULT_FAIL] = {"fail", TAKES(OP) | TAKES(QP) | TAKES(WR_ID) | TAKES(STATUS) | PLACED | COUNTED,
+    [FAULT_FAIL] = {"fail", ON_POSTS | TAKES(OP) | TAKES(STATUS),
                     "complete send requests with an error"},
-    [FAULT_FAIL_CREATE] = {"fail-create", TAKES(OBJECT) | TAKES(DEVICE) | COUNTED,
+    [FAULT_FAIL_CREATE] = {"fail-create", TAKES(OBJECT) | TAKES(DEVICE) | AT_CALLS,
                            "fail registrations and creations"},
+    [FAULT_FAIL_RECEIVE] = {"fail-receive", ON_POSTS | TAKES(STATUS),
+                            "complete receives with an error"},
+    [FAULT_FAIL_POST] = {"fail-post", ON_POSTS | TAKES(OP) | TAKES(ERRNO),
+                         "refuse posts with an errno"},
+    [FAULT_FAIL_MODIFY] = {"fail-modify", TAKES(QP) | TAKES(ERRNO) | PLACED | AT_CALLS,
+                           "refuse ibv_modify_qp with an errno"},
+    [FAULT_FAIL_CM] = {"fail-cm", TAKES(CALL) | TAKES(ERRNO) | AT_CALLS,
+                       "refuse calls of rdma_cm with an errno"},
+    [FAULT_ADDR_ERROR] = {"addr-error", ON_RESOLVE, "have rdma_resolve_addr end in ADDR_ERROR"},
+    [FAULT_ROUTE_ERROR] = {"route-error", ON_RESOLVE, "have rdma_resolve_route end in ROUTE_ERROR"},
     [FAULT_REJECT] = {"reject", ON_CONNECT, "have rdma_connect rejected"},
     [FAULT_TIMEOUT] = {"timeout", ON_CONNECT, "have rdma_connect time out"},
     [FAULT_PORT_DOWN] = {"port-down", PLACED | TIMED, "take ports down"},
@@ -66,10 +82,16 @@ static const struct {
     [FAULT_SRQ_FATAL] = {"srq-fatal", TAKES(DEVICE) | TAKES(AFTER), "fail SRQs, with their QPs"},
     [FAULT_DEVICE_FATAL] = {"device-fatal", TAKES(DEVICE) | TAKES(AFTER),
                             "fail devices, with all their QPs"},
+    [FAULT_DEVICE_REMOVAL] = {"device-removal", TAKES(DEVICE) | TIMED, "unplug devices"},
+    [FAULT_LID_CHANGE] = {"lid-change", PLACED | TAKES(AFTER), "raise IBV_EVENT_LID_CHANGE"},
+    [FAULT_SM_CHANGE] = {"sm-change", PLACED | TAKES(AFTER), "raise IBV_EVENT_SM_CHANGE"},
+    [FAULT_CLIENT_REREGISTER] = {"client-reregister", PLACED | TAKES(AFTER),
+                                 "raise IBV_EVENT_CLIENT_REREGISTER"},
     [FAULT_CUT] = {"cut", TAKES(PEER) | PLACED | TIMED,
                    "in a cluster, cut the link between two hosts"},
     [FAULT_ISOLATE] = {"isolate", PLACED | TIMED, "in a cluster, cut a host off from all others"},
     [FAULT_CRASH] = {"crash", TIMED, "in a cluster, end a host's processes without a word"},
+    [FAULT_SURVEY] = {"survey", 0, "strike nothing, and list in --findings where others could"},
     [FAULT_CLEAR] = {"clear", 0, "remove all rules, and bring up the ports that they took down"},
 };
 
@@ -116,6 +138,19 @@ static int parse_status(const struct key_format *key, const char *text, void *fi
                   text);
 }
 
+static int parse_errno(const struct key_format *key, const char *text, void *field)
+{
+    for (int error = 1; error <= EHWPOISON; error++) {
+        if (strerrorname_np(error) && strcasecmp(strerrorname_np(error), text) == 0) {
+            *(uint64_t *)field = (uint64_t)error;
+            return 0;
+        }
+    }
+    if (parse_number(key, text, field) == 0)
+        return 0;
+    return refuse(EINVAL, "\"%s\" is not an errno, such as ENOMEM or EINVAL", text);
+}
+
 static int parse_time(const struct key_format *key, const char *text, void *field)
 {
     (void)key;
@@ -153,10 +188,13 @@ static int parse_peer(const struct key_format *key, const char *text, void *fiel
     return refuse(EINVAL, "\"%s\" is not an IP address, a GID or a host such as host2", text);
 }
 
-static const char *const operations[] = {"send",     "write", "read", "atomic",
-                                         "response", "ack",   NULL};
-static const char *const objects[] = {"flow", "qp", "ah",   "mw", "mr", "srq",
-                                      "cq",   "dm", "xrcd", "pd", NULL};
+static const char *const operations[] = {"send",     "write", "read",    "atomic",
+                                         "response", "ack",   "receive", NULL};
+static const char *const objects[] = {"flow", "qp",   "ah", "mw",      "mr",      "srq", "cq",
+                                      "dm",   "xrcd", "pd", "channel", "context", NULL};
+static const char *const calls[] = {"create-id",    "bind",          "listen",
+                                    "resolve-addr", "resolve-route", "connect",
+                                    "accept",       "join",          NULL};
 static const char *const crcs[] = {"bad", "good", NULL};
 
 #define AT(field) .offset = offsetof(struct fault_rule, field)
@@ -164,6 +202,9 @@ static const char *const crcs[] = {"bad", "good", NULL};
 static const struct key_format keys[KEYS] = {
     [KEY_OP] = {"op", parse_word, AT(operation), .words = operations},
     [KEY_OBJECT] = {"object", parse_word, AT(object), .words = objects},
+    [KEY_CALL] = {"call", parse_word, AT(call), .words = calls},
+    [KEY_SITE] = {"site", parse_number, AT(site), .most = UINT32_MAX},
+    [KEY_ERRNO] = {"errno", parse_errno, AT(error), .least = 1, .most = EHWPOISON},
     [KEY_QP] = {"qp", parse_number, AT(qp), .least = 2, .most = QPN_MASK},
     [KEY_WR_ID] = {"wr_id", parse_number, AT(wr_id), .most = FAULT_ANY - 1},
     [KEY_PEER] = {"peer", parse_peer, AT(peer)},
@@ -201,6 +242,20 @@ const char *fault_key_name(enum fault_kind kind, unsigned n)
     return NULL;
 }
 
+bool fault_rule_write_for_site(struct fault_rule *rule)
+{
+    char subject[32] = "";
+    if (takes(rule->kind, KEY_OP) && rule->operation < FAULT_OP_OTHER)
+        snprintf(subject, sizeof(subject), ",op=%s", operations[rule->operation]);
+    else if (takes(rule->kind, KEY_OBJECT))
+        snprintf(subject, sizeof(subject), ",object=%s", objects[rule->object]);
+    else if (takes(rule->kind, KEY_CALL))
+        snprintf(subject, sizeof(subject), ",call=%s", calls[rule->call]);
+    snprintf(rule->text, sizeof(rule->text), "%s%s,site=0x%08x,nth=1", kinds[rule->kind].name,
+             subject, (uint32_t)rule->site);
+    return takes(rule->kind, KEY_SITE);
+}
+
 /* One rule being read. */
 struct parser {
     struct fault_rule *rule;
@@ -210,15 +265,25 @@ struct parser {
 
 static int take_kind(struct parser *parser, const char *word)
 {
-    char list[CAUSE_SIZE / 2] = "";
     for (enum fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
-        if (strcmp(kinds[kind].name, word) == 0) {
+        if (strcasecmp(kinds[kind].name, word) == 0) {
             parser->rule->kind = kind;
             return 0;
         }
-        snprintf(list + strlen(list), sizeof(list) - strlen(list), " %s", kinds[kind].name);
     }
-    return refuse(EINVAL, "there is no fault \"%s\"; there are%s", word, list);
+    return refuse(EINVAL, "there is no fault \"%s\"; `softhca fault --help` lists them", word);
+}
+
+static int check_operation(const struct fault_rule *rule, const char *word)
+{
+    if (rule->operation == FAULT_OP_RECEIVE && rule->kind != FAULT_FAIL_POST)
+        return refuse(EINVAL,
+                      "only fail-post takes op=receive; fail-receive fails their completions");
+    if (rule->operation > FAULT_OP_ATOMIC && rule->operation != FAULT_OP_RECEIVE &&
+        takes(rule->kind, KEY_WR_ID))
+        return refuse(EINVAL, "%s is a kind of packet, and %s takes requests", word,
+                      kinds[rule->kind].name);
+    return 0;
 }
 
 static int refuse_key(enum fault_kind kind, const char *word)
@@ -247,9 +312,7 @@ static int take_pair(struct parser *parser, char *word)
     parser->given |= 1U << key;
     parser->place += (size_t)(value - word);
     int error = keys[key].parse(&keys[key], value, (char *)rule + keys[key].offset);
-    if (!error && key == KEY_OP && rule->kind == FAULT_FAIL && rule->operation > FAULT_OP_ATOMIC)
-        return refuse(EINVAL, "%s is a kind of packet, and fail takes requests", value);
-    return error;
+    return !error && key == KEY_OP ? check_operation(rule, value) : error;
 }
 
 /* The defaults that depend on what was given. */
@@ -295,6 +358,9 @@ static int parse_rule(struct fault_rule *rule, const char *text, size_t length)
                                 .device = FAULT_ANY,
                                 .port = FAULT_ANY,
                                 .service = FAULT_ANY,
+                                .call = FAULT_ANY,
+                                .site = FAULT_ANY,
+                                .error = ENOMEM,
                                 .every = 1,
                                 .rate = FAULT_CERTAIN,
                                 .count = UINT64_MAX,

@@ -18,6 +18,12 @@ enum fault_kind {
     FAULT_PARTITION,
     FAULT_FAIL,
     FAULT_FAIL_CREATE,
+    FAULT_FAIL_RECEIVE,
+    FAULT_FAIL_POST,
+    FAULT_FAIL_MODIFY,
+    FAULT_FAIL_CM,
+    FAULT_ADDR_ERROR,
+    FAULT_ROUTE_ERROR,
     FAULT_REJECT,
     FAULT_TIMEOUT,
     FAULT_PORT_DOWN,
@@ -25,9 +31,14 @@ enum fault_kind {
     FAULT_QP_FATAL,
     FAULT_SRQ_FATAL,
     FAULT_DEVICE_FATAL,
+    FAULT_DEVICE_REMOVAL,
+    FAULT_LID_CHANGE,
+    FAULT_SM_CHANGE,
+    FAULT_CLIENT_REREGISTER,
     FAULT_CUT,
     FAULT_ISOLATE,
     FAULT_CRASH,
+    FAULT_SURVEY,
     FAULT_CLEAR,
     FAULT_KINDS,
 };
@@ -39,10 +50,24 @@ enum fault_operation {
     FAULT_OP_ATOMIC,
     FAULT_OP_RESPONSE, /* To a READ or an atomic. */
     FAULT_OP_ACK,
+    FAULT_OP_RECEIVE,
     FAULT_OP_OTHER,
 };
 
-/* In the order of enum object_kind. */
+/* The steps of rdma_cm. */
+enum fault_call {
+    FAULT_CALL_CREATE_ID,
+    FAULT_CALL_BIND,
+    FAULT_CALL_LISTEN,
+    FAULT_CALL_RESOLVE_ADDR,
+    FAULT_CALL_RESOLVE_ROUTE,
+    FAULT_CALL_CONNECT,
+    FAULT_CALL_ACCEPT,
+    FAULT_CALL_JOIN,
+    FAULT_CALL_OTHER,
+};
+
+/* In the order of enum object_kind, and then what the core does not count as objects. */
 enum fault_object {
     FAULT_OBJECT_FLOW,
     FAULT_OBJECT_QP,
@@ -54,12 +79,14 @@ enum fault_object {
     FAULT_OBJECT_DM,
     FAULT_OBJECT_XRCD,
     FAULT_OBJECT_PD,
+    FAULT_OBJECT_CHANNEL,
+    FAULT_OBJECT_CONTEXT,
 };
 
 struct fault_rule {
     enum fault_kind kind;
     /* What it matches. Each number may be FAULT_ANY. */
-    uint64_t operation, object, qp, wr_id, device, port, service;
+    uint64_t operation, object, qp, wr_id, device, port, service, call, site;
     bool has_peer;
     union ibv_gid peer;
     uint32_t host, peer_host; /* Hosts of a cluster, or 0. The second stands in for `peer`. */
@@ -68,7 +95,7 @@ struct fault_rule {
     /* When it is in force, in nanoseconds from when it is given. `duration` may be NEVER. */
     uint64_t after, duration;
     /* What it does. */
-    uint64_t delay, status, good_crc;
+    uint64_t delay, status, error, good_crc;
     char text[FAULT_TEXT_SIZE];
 };
 
@@ -89,6 +116,10 @@ static inline bool fault_kind_is_of_cluster(enum fault_kind kind)
 /* Whether a process of that cluster, which may be NULL, can take the rule. -EINVAL, with a cause.
  */
 int fault_rule_check_for_process(const struct fault_rule *rule, const struct cluster_plan *plan);
+
+/* Writes the rule that strikes once at the `site` of `rule`, with its kind and whichever of its
+ * operation, object and call that kind takes. Returns false if the kind takes no site. */
+bool fault_rule_write_for_site(struct fault_rule *rule);
 
 /* For help. */
 const char *fault_kind_name(enum fault_kind kind);

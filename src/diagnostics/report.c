@@ -16,6 +16,7 @@
 
 /* Different reports that one process makes. The findings among them have a share of their own. */
 #define MAX_REPORTS 64
+#define MAX_POINTS  4096
 
 static const char *const names[REPORT_KINDS] = {
     [FINDING_BUFFER_CHANGED] = "buffer-changed",
@@ -28,8 +29,14 @@ static const char *const names[REPORT_KINDS] = {
     [FINDING_UNACKNOWLEDGED_EVENTS] = "unacknowledged-events",
     [FINDING_DESTROYED_OBJECT] = "destroyed-object",
     [FINDING_ARMED_LATE] = "armed-late",
+    [FINDING_ADDRESS_IN_USE] = "address-in-use",
+    [FINDING_UNFINISHED_BATCH] = "unfinished-batch",
     [NOTE_OVERLAPPING_RECEIVES] = "overlapping-receives",
     [NOTE_LEAK] = "leak",
+    [NOTE_EMPTY_ELEMENT] = "empty-element",
+    [NOTE_MEMLOCK_LIMIT] = "memlock-limit",
+    [FAULT_POINT] = "point",
+    [FAULT_STRIKE] = "strike",
 };
 
 atomic_bool report_awaits_traffic;
@@ -39,8 +46,8 @@ static char *parents_files; /* Paths end to end, each with its terminator. */
 static size_t parents_size;
 static char *findings_file;
 static uint64_t seed;
-static bool quiet;
-static _Atomic uint64_t reported[2][MAX_REPORTS];
+static bool quiet, strict;
+static _Atomic uint64_t reported[2][MAX_REPORTS], points[MAX_POINTS];
 
 /* JSON is Unicode, so a byte that is not UTF-8 becomes the replacement character. Returns whether
  * there was none such. */
@@ -106,7 +113,7 @@ static bool is_finding(enum report_kind kind)
 
 static const char *type_name(enum report_kind kind)
 {
-    return is_finding(kind) ? "finding" : "note";
+    return is_finding(kind) ? "finding" : kind < FAULT_POINT ? "note" : "fault";
 }
 
 static bool is_new(enum report_kind kind, const struct site *site)
@@ -114,9 +121,13 @@ static bool is_new(enum report_kind kind, const struct site *site)
     uint64_t digest = kind;
     for (int i = 0; i < SITE_DEPTH; i++)
         digest = random_next(&digest) ^ site->frames[i];
-    for (int i = 0; i < MAX_REPORTS; i++) {
-        uint64_t found = 0;
-        if (atomic_compare_exchange_strong(&reported[is_finding(kind)][i], &found, digest))
+    bool is_point = kind == FAULT_POINT;
+    for (const char *letter = cause_text(); is_point && *letter; letter++)
+        digest = random_next(&digest) ^ (uint8_t)*letter;
+    _Atomic uint64_t *known = is_point ? points : reported[is_finding(kind)];
+    for (int i = 0; i < (is_point ? MAX_POINTS : MAX_REPORTS); i++) {
+        uint64_t found = known[i];
+        if (!found && atomic_compare_exchange_strong(&known[i], &found, digest))
             return true;
         if (found == digest)
             break;
@@ -187,10 +198,24 @@ void report(enum report_kind kind, const char *deed, const struct site *site)
     else if (findings_file)
         explain_loss(findings_file, ENOMEM);
     free(line);
-    if (is_finding(kind) || !quiet)
+    if (is_finding(kind) || (!quiet && kind < FAULT_POINT))
         print(kind, deed, site);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
+}
+
+bool report_hang(enum report_kind kind, const char *function)
+{
+    if (!strict) {
+        explain(kind == FINDING_UNFINISHED_BATCH ? "%s would deadlock on an adapter"
+                                                 : "%s is waiting",
+                function);
+        return false;
+    }
+    cause_set("%s would wait for ever: %s", function, cause_text());
+    struct site site = site_here();
+    report(kind, "called", &site);
+    return true;
 }
 
 void report_first_traffic(void)
@@ -213,7 +238,9 @@ void report_start(const struct settings *settings)
     findings_file = settings->findings ? strdup(settings->findings) : NULL;
     seed = settings->seed;
     quiet = settings->quiet;
+    strict = settings->strict;
     report_awaits_traffic = parents_files;
-    if (settings->strict)
+    if (settings->strict || (settings->fault && (strcasestr(settings->fault, "site") ||
+                                                 strcasestr(settings->fault, "survey"))))
         site_prepare();
 }

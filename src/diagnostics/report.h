@@ -28,8 +28,15 @@ enum report_kind {
     FINDING_UNACKNOWLEDGED_EVENTS,
     FINDING_DESTROYED_OBJECT,
     FINDING_ARMED_LATE,
+    FINDING_ADDRESS_IN_USE,
+    FINDING_UNFINISHED_BATCH,
     NOTE_OVERLAPPING_RECEIVES, /* From here on, they do not fail a run. */
     NOTE_LEAK,
+    NOTE_EMPTY_ELEMENT,
+    NOTE_MEMLOCK_LIMIT,
+    /* For `softhca sweep`, and never printed. The message is a rule of --fault. */
+    FAULT_POINT,  /* It could strike here. */
+    FAULT_STRIKE, /* It has. */
     REPORT_KINDS,
 };
 
@@ -39,6 +46,10 @@ void report_start(const struct settings *settings);
 /* Reports the current cause, once for each kind and site. `deed` is what the program did at the
  * site, as in "posted". */
 COLD void report(enum report_kind kind, const char *deed, const struct site *site);
+
+/* For a mistake on which `function` hangs with an adapter: a finding under --strict, and otherwise
+ * an explanation. Returns whether it was the former, after which the call should go on. */
+COLD bool report_hang(enum report_kind kind, const char *function);
 
 extern atomic_bool report_awaits_traffic;
 

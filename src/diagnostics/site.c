@@ -3,10 +3,13 @@
 #include <execinfo.h>
 #include <limits.h>
 #include <link.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "base/random.h"
+
 /* Enough for the library's own frames and those that are kept. */
-#define UNWOUND (SITE_DEPTH + 14)
+#define UNWOUND (SITE_DEPTH + 18)
 
 /* The loaded segment that holds `address`. */
 struct segment_search {
@@ -44,6 +47,11 @@ void site_prepare(void)
     site_here();
 }
 
+bool site_is_prepared(void)
+{
+    return own_code.size > 0;
+}
+
 static bool is_own(const void *frame)
 {
     return (uintptr_t)frame - own_code.start < own_code.size;
@@ -56,11 +64,10 @@ struct site site_here(void)
     /* A sanitizer's wrapper of backtrace() comes before our own frames. */
     while (next < count && !is_own(frames[next]))
         next++;
-    while (next < count && is_own(frames[next]))
-        next++;
     struct site site = {0};
-    for (int i = 0; i < SITE_DEPTH && next < count; i++)
-        site.frames[i] = (uintptr_t)frames[next++];
+    for (int i = 0; i < SITE_DEPTH && next < count; next++)
+        if (!is_own(frames[next]))
+            site.frames[i++] = (uintptr_t)frames[next];
     return site;
 }
 
@@ -74,4 +81,16 @@ bool site_locate(const struct site *site, int depth, struct site_place *place)
     *place = (struct site_place){search.module[0] ? search.module : program_path,
                                  search.address - search.bias};
     return place->module[0];
+}
+
+uint32_t site_digest(const struct site *site)
+{
+    uint64_t digest = 0;
+    struct site_place place;
+    for (int i = 0; i < SITE_DEPTH && site_locate(site, i, &place); i++) {
+        for (const char *letter = basename(place.module); *letter; letter++)
+            digest = random_next(&digest) ^ (uint8_t)*letter;
+        digest = random_next(&digest) ^ place.offset;
+    }
+    return (uint32_t)random_next(&digest);
 }

@@ -20,7 +20,12 @@ struct site_place {
 /* Call once before the others, with no lock held: it loads the unwinder. */
 void site_prepare(void);
 
+bool site_is_prepared(void);
+
 struct site site_here(void);
+
+/* A number that is the same in every run of the same binaries, wherever they are loaded. */
+uint32_t site_digest(const struct site *site);
 
 /* False if the frame is not known, or its code has been unloaded. */
 bool site_locate(const struct site *site, int depth, struct site_place *place);

@@ -185,6 +185,8 @@ const struct setting setting_table[] = {
      .help = "how many ports each device has (default 1)"},
     {"limit", "SOFTHCA_LIMIT", "NAME=VALUE", .separator = ",", .parse = parse_limits,
      .help = "lower one of the device's limits; may be repeated"},
+    {"without", "SOFTHCA_WITHOUT", "FEATURE,...", .separator = ",", .parse = features_parse,
+     .help = "lack atomics, srq, uc, ud, xrc, odp, windows, inline or extended"},
     {"fragment", "SOFTHCA_FRAGMENT", "BYTES", .parse = parse_fragment,
      .help = "cut same-host messages into pieces this small"},
     {"strict", "SOFTHCA_STRICT", "SEED", .implied = "1", .parse = parse_strict,
@@ -247,5 +249,6 @@ int settings_load(struct settings *settings)
         if (text && text[0] && setting_apply(&setting_table[i], settings, text))
             return refuse(EINVAL, "%s: %s", setting_table[i].variable, cause_text());
     }
+    features_settle(settings);
     return check_combination(settings);
 }

@@ -30,6 +30,20 @@ enum mpi_kind {
     MPI_OFI,
 };
 
+/* What --without can take away. */
+enum feature {
+    FEATURE_ATOMICS,
+    FEATURE_SRQ,
+    FEATURE_UC,
+    FEATURE_UD,
+    FEATURE_XRC,
+    FEATURE_ODP,
+    FEATURE_WINDOWS,
+    FEATURE_INLINE,
+    FEATURE_EXTENDED,
+    FEATURE_COUNT,
+};
+
 /* What the device can hold. settings_limits.c has the most of each, which options lower. */
 struct limits {
     uint32_t max_qp;
@@ -74,6 +88,7 @@ struct settings {
     uint32_t devices, ports;
     uint32_t fragment; /* If not 0, cuts same-host messages this small, down to the path MTU. */
     struct limits limits;
+    uint32_t without;              /* A bit for each enum feature. */
     const struct cluster *cluster; /* Set by cluster_join (os/cluster.h) on a cluster's host. */
 };
 
@@ -98,6 +113,11 @@ int setting_apply(const struct setting *setting, struct settings *settings, cons
 
 /* The version of the driver's ABI that the device offers. */
 uint32_t settings_abi_version(const struct settings *settings);
+
+static inline bool settings_lack(const struct settings *settings, enum feature feature)
+{
+    return settings->without >> feature & 1;
+}
 
 void settings_init(struct settings *settings);
 

@@ -74,3 +74,64 @@ int limits_parse(struct limits *limits, const char *text)
         return refuse(EINVAL, "max_mtu: %u is not 256, 512, 1024, 2048 or 4096", limits->max_mtu);
     return 0;
 }
+
+static const struct {
+    const char *name, *what;
+} features[FEATURE_COUNT] = {
+    [FEATURE_ATOMICS] = {"atomics", "atomic operations"},
+    [FEATURE_SRQ] = {"srq", "SRQs"},
+    [FEATURE_UC] = {"uc", "UC QPs"},
+    [FEATURE_UD] = {"ud", "UD QPs or address handles"},
+    [FEATURE_XRC] = {"xrc", "XRC"},
+    [FEATURE_ODP] = {"odp", "on-demand paging"},
+    [FEATURE_WINDOWS] = {"windows", "memory windows"},
+    [FEATURE_INLINE] = {"inline", "inline data"},
+    [FEATURE_EXTENDED] = {"extended", "extended CQs or ibv_wr_* interface"},
+};
+
+static int refuse_feature(const char *text, size_t length)
+{
+    cause_set("\"%.*s\" is not one of", (int)min_u64(length, 64), text);
+    for (enum feature feature = 0; feature < FEATURE_COUNT; feature++)
+        cause_set("%s %s", cause_text(), features[feature].name);
+    return -EINVAL;
+}
+
+int features_parse(struct settings *settings, const char *text)
+{
+    static const char separators[] = ", ";
+    for (size_t length; *(text += strspn(text, separators)); text += length) {
+        length = strcspn(text, separators);
+        enum feature feature = 0;
+        while (feature < FEATURE_COUNT && (strlen(features[feature].name) != length ||
+                                           strncasecmp(features[feature].name, text, length) != 0))
+            feature++;
+        if (feature == FEATURE_COUNT)
+            return refuse_feature(text, length);
+        settings->without |= 1U << feature;
+    }
+    return 0;
+}
+
+void features_settle(struct settings *settings)
+{
+    struct limits *limits = &settings->limits;
+    if (settings_lack(settings, FEATURE_SRQ)) {
+        settings->without |= 1U << FEATURE_XRC;
+        limits->max_srq = limits->max_srq_wr = 0;
+    }
+    if (settings_lack(settings, FEATURE_UD))
+        limits->max_ah = 0;
+    if (settings_lack(settings, FEATURE_WINDOWS))
+        limits->max_mw = 0;
+    if (settings_lack(settings, FEATURE_INLINE))
+        limits->max_inline = 0;
+}
+
+int feature_require(const struct settings *settings, enum feature feature)
+{
+    if (!settings_lack(settings, feature))
+        return 0;
+    return refuse(EOPNOTSUPP, "the device has no %s (--without %s)", features[feature].what,
+                  features[feature].name);
+}

@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -82,6 +85,17 @@ char system_thread_state(int32_t pid, int32_t thread)
     if (!name_end || !name_end[1])
         return 'X';
     return name_end[2];
+}
+
+uint64_t system_lock_limit(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct rlimit limit;
+    if (syscall(SYS_capget, &header, sets) || sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK) ||
+        getrlimit(RLIMIT_MEMLOCK, &limit))
+        return UINT64_MAX;
+    return limit.rlim_cur;
 }
 
 uid_t system_user_of(pid_t pid)

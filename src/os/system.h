@@ -19,5 +19,8 @@ void system_after_fork(void);
 /* The letter that /proc gives for a thread's state, or 0 if it does not show the thread. */
 char system_thread_state(int32_t pid, int32_t thread);
 
+/* How many bytes Linux would pin for this process: RLIMIT_MEMLOCK, unless it has CAP_IPC_LOCK. */
+uint64_t system_lock_limit(void);
+
 /* The effective user of a process, or -1 if /proc does not show it. */
 uid_t system_user_of(pid_t pid);

@@ -52,6 +52,36 @@ static EARLY struct link_map *module_of(const void *address)
     return dladdr1(address, &unused, (void **)&module, RTLD_DL_LINKMAP) ? module : NULL;
 }
 
+/* The definition in a module or its dependencies, unless that is ours. */
+static void *find_from(const struct link_map *module, const char *name)
+{
+    void *handle = module ? REAL(dlopen)(module->l_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *found = handle ? lookup_real(handle, name) : NULL;
+    if (handle)
+        dlclose(handle);
+    return found && module_of(found) != module_of(libc_table) ? found : NULL;
+}
+
+void *lookup_hidden(void *_Atomic *cache, const char *name, const void *caller)
+{
+    void *found = *cache;
+    if (found)
+        return found;
+    found = lookup_real(RTLD_NEXT, name);
+    if (found) {
+        /* It must stay loaded now. */
+        REAL(dlopen)(module_of(found)->l_name, RTLD_LAZY | RTLD_NOLOAD);
+        *cache = found;
+        return found;
+    }
+    /* A plug-in has loaded it for itself. After a tail call, `caller` is not in that plug-in. */
+    found = find_from(module_of(caller), name);
+    for (const struct link_map *module = module_of(libc_table); module && !found;
+         module = module->l_next)
+        found = find_from(module, name);
+    return found;
+}
+
 JUMPING_WRAPPER(dlopen)
 {
     if (call->arguments[0] && names_libibverbs(call->arguments[0]))

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "diagnostics/explain.h"
 #include "os/emulated.h"
 #include "preload/interpose.h"
 
@@ -34,8 +35,12 @@ static bool is_served(const struct emulated_operations *operations, const struct
 
 static ssize_t perform(const struct emulated_file *file, const struct call *call)
 {
-    if (file->opener != getpid())
+    if (file->opener != getpid()) {
+        cause_set("it was inherited through fork, and works only in the parent; open the device or "
+                  "the event channel after the fork");
+        explain("a call on descriptor %d failed with EACCES", call->fd);
         return -EACCES;
+    }
     if (call->kind == CALL_READ)
         return file->operations->read(file->state, call->fd, call->buffer, call->number);
     if (call->kind == CALL_WRITE)

@@ -11,6 +11,10 @@ endif
 executable('strict_adapter', 'strict_adapter.c', '../../examples/bugs/pair.c',
            dependencies: dependency('libibverbs'))
 
+executable('refusals', 'refusals.c', '../../examples/bugs/pair.c',
+           dependencies: [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx4'),
+                          dependency('libmlx5'), system])
+
 executable('failover', 'failover.c',
            dependencies: [dependency('libibverbs'), dependency('librdmacm')])
 

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "../../examples/bugs/pair.h"
+#include "named_case.h"
 
 /* The device's timer may come between any two steps, so some things show only in some rounds. */
 static void repeat_until(bool (*round)(char value))
@@ -155,27 +155,116 @@ static void replace_on_demand_memory(void)
     complete(&a);
 }
 
-/* clang-format off */
-#define CASE(function) {#function, function}
-/* clang-format on */
+static struct ibv_wc post_both_ways(void)
+{
+    struct ibv_sge sge = {(uintptr_t)a.buffer + 64, 8, a.mr->lkey};
+    struct ibv_recv_wr receive = {.sg_list = &sge, .num_sge = 1}, *bad_receive;
+    struct ibv_send_wr answer = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED}, *bad;
+    CHECK(ibv_post_recv(a.qp, &receive, &bad_receive) == 0);
+    post_receive(0, 8);
+    post(prepare(IBV_WR_SEND, 8));
+    complete(&b);
+    CHECK(ibv_post_send(b.qp, &answer, &bad) == 0);
+    complete(&b);
+    return next_completion(&a);
+}
+
+static bool answer_comes_first(char value)
+{
+    (void)value;
+    enum ibv_wc_opcode first = post_both_ways().opcode;
+    CHECK(next_completion(&a).opcode == (first == IBV_WC_RECV ? IBV_WC_SEND : IBV_WC_RECV));
+    return first == IBV_WC_RECV;
+}
+
+static void answer_before_send(void)
+{
+    repeat_until(answer_comes_first);
+}
+
+static void lengths_only_of_fetches(void)
+{
+    post(prepare(IBV_WR_RDMA_WRITE, 200));
+    CHECK(next_completion(&a).byte_len != 200);
+    post(prepare(IBV_WR_RDMA_READ, 200));
+    CHECK(next_completion(&a).byte_len == 200);
+}
+
+static void post_data_and_flag(char value)
+{
+    a.buffer[0] = value;
+    post(prepare(IBV_WR_RDMA_WRITE, 1));
+    struct request *flag = prepare(IBV_WR_RDMA_WRITE, 1);
+    flag->wr.wr.rdma.remote_addr += 4096;
+    post(flag);
+}
+
+static bool flag_overtakes_data(char value)
+{
+    post_data_and_flag(value);
+    for (time_t deadline = time(NULL) + 30; load(b.buffer + 4096) != value;)
+        CHECK(time(NULL) < deadline);
+    bool overtaken = load(b.buffer) != value;
+    complete(&a);
+    CHECK(load(b.buffer) == value);
+    complete(&a);
+    return overtaken;
+}
+
+static void relaxed_ordering(void)
+{
+    for (char value = 1; value <= 40; value++)
+        CHECK(!flag_overtakes_data(value));
+    register_end(&b, BUFFER_SIZE, ALL_ACCESS | IBV_ACCESS_RELAXED_ORDERING);
+    repeat_until(flag_overtakes_data);
+}
+
+static void invalidate_through_another_qp(void)
+{
+    register_end(&a, BUFFER_SIZE, ALL_ACCESS | IBV_ACCESS_MW_BIND);
+    struct ibv_mw *window = ibv_alloc_mw(a.pd, IBV_MW_TYPE_2);
+    CHECK(window);
+    struct request *bind = prepare(IBV_WR_BIND_MW, 0);
+    uint32_t rkey = bind->wr.bind_mw.rkey = ibv_inc_rkey(window->rkey);
+    bind->wr.bind_mw.mw = window;
+    bind->wr.bind_mw.bind_info =
+        (struct ibv_mw_bind_info){a.mr, (uintptr_t)a.buffer, 64, IBV_ACCESS_REMOTE_READ};
+    post(bind);
+    complete(&a);
+
+    struct end other = a;
+    struct ibv_qp_init_attr init = {
+        .send_cq = a.cq, .recv_cq = a.cq, .cap.max_send_wr = 1, .qp_type = IBV_QPT_RC};
+    CHECK(other.qp = ibv_create_qp(a.pd, &init));
+    other.attr.qp_state = IBV_QPS_INIT;
+    CHECK(ibv_modify_qp(other.qp, &other.attr,
+                        IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) == 0);
+    connect_end(&other);
+    struct ibv_send_wr *bad,
+        wr = {.opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = rkey};
+    CHECK(ibv_post_send(other.qp, &wr, &bad) == 0);
+    CHECK(next_completion(&a).status == IBV_WC_MW_BIND_ERR);
+    CHECK(ibv_post_send(a.qp, &wr, &bad) == 0);
+    complete(&a);
+    CHECK(ibv_destroy_qp(other.qp) == 0 && ibv_dealloc_mw(window) == 0);
+}
 
 int main(int argc, char **argv)
 {
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } cases[] = {CASE(late_reading),           CASE(held_completions),
-                 CASE(placement_out_of_order), CASE(exact_capacities),
-                 CASE(print_choices),          CASE(destroyed_objects),
-                 CASE(change_after_a_pause),   CASE(fenced_forwarding),
-                 CASE(unmap_the_unused_end),   CASE(replace_on_demand_memory)};
-    start_connected(argc, argv);
-    for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(cases[0]); i++) {
-        if (strcmp(argv[1], cases[i].name) == 0) {
-            cases[i].run();
-            puts("done");
-            return EXIT_SUCCESS;
-        }
-    }
-    return EXIT_FAILURE;
+    static const struct named_case cases[] = {CASE(late_reading),
+                                              CASE(held_completions),
+                                              CASE(placement_out_of_order),
+                                              CASE(exact_capacities),
+                                              CASE(print_choices),
+                                              CASE(destroyed_objects),
+                                              CASE(change_after_a_pause),
+                                              CASE(fenced_forwarding),
+                                              CASE(unmap_the_unused_end),
+                                              CASE(replace_on_demand_memory),
+                                              CASE(answer_before_send),
+                                              CASE(lengths_only_of_fetches),
+                                              CASE(relaxed_ordering),
+                                              CASE(invalidate_through_another_qp),
+                                              {0}};
+    return run_named_case(argc, argv, cases);
 }

@@ -25,10 +25,13 @@ FOUND = {
     "cq_overrun": ("cq-overrun", "all 4 entries in use", "start_connected("),
     "unacknowledged_event": ("unacknowledged-events", "ibv_ack_cq_events", "ibv_destroy_cq("),
     "arm_too_late": ("armed-late", "poll after ibv_req_notify_cq", "ibv_req_notify_cq("),
+    "destroy_address_too_early": ("address-in-use", "while SEND wr_id 1", "ibv_destroy_ah("),
+    "missing_end_poll": ("unfinished-batch", "with ibv_end_poll", "ibv_start_poll("),
     "use_after_destroy": ("destroyed-object", "QP given to ibv_modify_qp", "ibv_modify_qp("),
 }
 NOTED = {
     "overlapping_receives": "overlapping-receives: receive wr_id 102 shares bytes with wr_id 101",
+    "empty_element": "empty-element: element 0 of SEND wr_id 1 has a length of 0",
     "leak_at_exit": "leak: .* 1 QP, 1 memory region, 1 CQ, 1 PD",
 }
 # These fail on any adapter, and are explained without --strict too.

@@ -25,7 +25,8 @@ def run_case(host, name, status=0, options="--strict"):
 @pytest.mark.parametrize(
     "name",
     ["held_completions", "placement_out_of_order", "exact_capacities", "fenced_forwarding",
-     "unmap_the_unused_end", "replace_on_demand_memory"],
+     "unmap_the_unused_end", "replace_on_demand_memory", "answer_before_send",
+     "lengths_only_of_fetches", "relaxed_ordering"],
 )
 def test_behaviour_of_a_correct_program(host, name):
     assert run_case(host, name).stderr == ""
@@ -34,6 +35,20 @@ def test_behaviour_of_a_correct_program(host, name):
 @pytest.mark.parametrize("name", ["late_reading", "change_after_a_pause"])
 def test_a_changed_buffer_is_reported_once(host, name):
     assert run_case(host, name, FINDINGS).stderr.count("finding buffer-changed") == 1
+
+
+def test_only_its_own_qp_invalidates_a_window(host):
+    process = run_case(host, "invalidate_through_another_qp")
+    assert "another protection domain or QP" in process.stderr
+
+
+def test_registering_beyond_the_memlock_limit_is_noted(host):
+    def notes(limit):
+        program = host.network.softhca.parents[1] / "examples/bugs/stale_rkey"
+        return host.run([program, "fixed"], "--strict", wrapper=f"prlimit --memlock={limit}").stderr
+
+    assert "note memlock-limit: 16 KiB are registered" in notes(8192)
+    assert notes(16384) == ""
 
 
 def test_the_seed_repeats_the_choices(host):

@@ -147,3 +147,81 @@ TEST(a_connection_may_be_given_up_before_it_times_out)
     assert_false(has_event(clients, 10));
     assert_recovers();
 }
+
+TEST(a_post_is_refused_with_the_chosen_errno)
+{
+    struct ibv_send_wr send = {.opcode = IBV_WR_SEND}, *bad_send;
+    struct ibv_recv_wr receives[] = {{.wr_id = 1, .next = &receives[1]}, {.wr_id = 2}}, *bad;
+    begin(PATIENT);
+    inject("fail-post,op=send,nth=1; fail-post,op=receive,wr_id=2,errno=eio,count=1");
+    assert_int_equal(ibv_post_send(session.id->qp, &send, &bad_send), ENOMEM);
+    assert_ptr_equal(bad_send, &send);
+    assert_int_equal(ibv_post_recv(session.id->qp, receives, &bad), EIO);
+    assert_ptr_equal(bad, &receives[1]);
+    assert_flows();
+}
+
+TEST(a_modify_is_refused_and_changes_nothing)
+{
+    begin(PATIENT);
+    inject("fail-modify,errno=ETIMEDOUT,nth=1");
+    struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+    assert_int_equal(ibv_modify_qp(session.id->qp, &attributes, IBV_QP_STATE), ETIMEDOUT);
+    assert_flows();
+}
+
+TEST(a_receive_fails_when_its_message_comes)
+{
+    begin(PATIENT);
+    inject_in_server("fail-receive,nth=1,status=LOC_PROT_ERR");
+    dial(PATIENT);
+    await_established();
+    post(IBV_WR_SEND, 1, ours.bulk, 8);
+    if (link_is_iwarp())
+        expect(clients, DISCONNECTED);
+    else
+        expect_completion(1, IBV_WC_REM_OP_ERR);
+    assert_recovers();
+}
+
+TEST(the_steps_of_resolving_fail_and_can_be_repeated)
+{
+    begin(PATIENT);
+    inject("fail-cm,call=resolve-addr,nth=1,errno=ENODEV; addr-error,nth=1; route-error,nth=1");
+    struct rdma_cm_id *id;
+    struct sockaddr *peer = rdma_get_peer_addr(session.id);
+    OK(rdma_create_id(clients, &id, NULL, RDMA_PS_TCP));
+    FAILS(rdma_resolve_addr(id, NULL, peer, 1000), ENODEV);
+    OK(rdma_resolve_addr(id, NULL, peer, 1000));
+    expect_status(clients, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT);
+    OK(rdma_resolve_addr(id, NULL, peer, 1000));
+    expect(clients, ADDR_RESOLVED);
+    OK(rdma_resolve_route(id, 1000));
+    expect_status(clients, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
+    OK(rdma_resolve_route(id, 1000));
+    expect(clients, ROUTE_RESOLVED);
+    OK(rdma_destroy_id(id));
+}
+
+TEST(the_device_is_removed_until_the_rule_is_cleared)
+{
+    begin(PATIENT);
+    post_receive(1);
+    inject("device-removal");
+    expect(clients, DEVICE_REMOVAL);
+    expect_async(IBV_EVENT_DEVICE_FATAL);
+    expect_flushed_receive(1);
+    assert_null(ibv_alloc_pd(session.id->verbs));
+    inject("clear");
+    assert_recovers();
+}
+
+TEST(the_events_of_a_subnet_manager_come)
+{
+    begin(PATIENT);
+    inject("lid-change; sm-change; client-reregister,after=1ms");
+    assert_int_equal(expect_async(IBV_EVENT_LID_CHANGE).element.port_num, 1);
+    expect_async(IBV_EVENT_SM_CHANGE);
+    expect_async(IBV_EVENT_CLIENT_REREGISTER);
+    assert_flows();
+}

@@ -23,8 +23,10 @@ static bool any_or_within(uint64_t value, uint64_t least, uint64_t most)
 static void check_ranges(const struct fault_rule *rule)
 {
     fuzz_require(rule->kind < FAULT_KINDS);
-    fuzz_require(any_or_within(rule->operation, 0, FAULT_OP_ACK));
-    fuzz_require(any_or_within(rule->object, 0, FAULT_OBJECT_PD));
+    fuzz_require(any_or_within(rule->operation, 0, FAULT_OP_RECEIVE));
+    fuzz_require(any_or_within(rule->object, 0, FAULT_OBJECT_CONTEXT));
+    fuzz_require(any_or_within(rule->call, 0, FAULT_CALL_JOIN));
+    fuzz_require(rule->error > 0 && rule->error <= EHWPOISON);
     fuzz_require(any_or_within(rule->qp, 2, QPN_MASK));
     fuzz_require(any_or_within(rule->device, 0, MAX_DEVICES - 1));
     fuzz_require(any_or_within(rule->port, 1, MAX_PORTS));

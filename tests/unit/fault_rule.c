@@ -40,7 +40,7 @@ static void mistakes_are_refused_with_the_place_and_the_cause(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {" ; ", "there is no rule"},
-        {"lose", "rule 1, \"lose\", column 1: there is no fault \"lose\"; there are drop delay"},
+        {"lose", "rule 1, \"lose\", column 1: there is no fault \"lose\"; `softhca fault"},
         {"drop;drop,by=1s",
          "rule 2, \"drop,by=1s\", column 6: drop has no key \"by\"; it takes op"},
         {"clear,nth=1", "it takes host"},
@@ -56,6 +56,10 @@ static void mistakes_are_refused_with_the_place_and_the_cause(void **state)
         {"drop,for=999999999s", "more than a day"},
         {"delay", "column 6: delay needs a time"},
         {"fail,op=ack", "fail takes requests"},
+        {"fail-post,op=response", "fail-post takes requests"},
+        {"fail,op=receive", "only fail-post takes op=receive"},
+        {"fail-post,errno=ENOPE", "not an errno"},
+        {"fail-modify,errno=0", "not an errno"},
         {"fail,status=SUCCESS", "not an error of enum ibv_wc_status"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {

@@ -6,6 +6,9 @@
 
 /* How long a CQ may stay armed and unpolled over completions before its event comes after all. */
 #define ARMED_PATIENCE SECOND
+/* How long a SEND's completion waits for its answer's, and how seldom. */
+#define LINGERING           (2 * MILLISECOND)
+#define SENDS_PER_LINGERING 16
 
 /* ibv_poll_cq(3): of a failure, only wr_id, status, qp_num and vendor_err are valid. */
 static void scramble(const struct cq *cq, struct cqe *cqe, uint64_t occasion)
@@ -26,18 +29,56 @@ static void scramble(const struct cq *cq, struct cqe *cqe, uint64_t occasion)
                               .dlid_path_bits = noise >> 12 & 0x7f};
 }
 
+static bool is_of_send(const struct cqe *cqe)
+{
+    return cqe->is_send && cqe->wc.opcode == IBV_WC_SEND;
+}
+
+/* Only a request that fetches has a byte_len. */
+static void unset_length(const struct cq *cq, struct cqe *cqe, uint64_t occasion)
+{
+    enum ibv_wc_opcode opcode = cqe->wc.opcode;
+    if (opcode != IBV_WC_RDMA_READ && opcode != IBV_WC_COMP_SWAP && opcode != IBV_WC_FETCH_ADD)
+        cqe->wc.byte_len = strict_choose(&cq->object, occasion, UINT32_MAX) | 1U << 31;
+}
+
+/* The two queues of a QP have no common order. Now and then a SEND's completion waits for the
+ * answer, and a receive's goes before those of the SENDs that are held. */
+static void reorder(struct cq *cq, const struct cqe *cqe, uint64_t occasion)
+{
+    if (cqe->is_send) {
+        const struct qp *qp = qp_find(object_hca(&cq->object), cqe->wc.qp_num);
+        if (cq->held == 1 && is_of_send(cqe) && qp && (qp->rq.count > 0 || qp->init.srq) &&
+            strict_choose(&cq->object, occasion ^ UINT32_MAX, SENDS_PER_LINGERING) == 0)
+            hold_for(&cq->object, UINT32_MAX, LINGERING);
+        return;
+    }
+    for (uint32_t i = cq->count - 1; i > cq->count - cq->held && is_of_send(cq_entry(cq, i - 1));
+         i--) {
+        const struct cqe receive = *cq_entry(cq, i);
+        *cq_entry(cq, i) = *cq_entry(cq, i - 1);
+        *cq_entry(cq, i - 1) = receive;
+    }
+    if (cq->object.strict->polls_left > INT32_MAX)
+        cq->object.strict->polls_left = 1;
+}
+
 /* A failure comes out at once, since the events that go with it do. */
 bool strict_commit(struct cq *cq, struct cqe *cqe)
 {
     uint64_t occasion = cq->object.strict->serial++;
     if (cqe->wc.status != IBV_WC_SUCCESS)
         scramble(cq, cqe, occasion);
+    else if (cqe->is_send)
+        unset_length(cq, cqe, occasion);
     if (cq->attr.ignore_overrun)
         return false;
     cq->held++;
     hold_begin(&cq->object, occasion);
     if (cqe->wc.status != IBV_WC_SUCCESS)
         strict_release(&cq->object);
+    else
+        reorder(cq, cqe, occasion);
     return true;
 }
 
@@ -93,6 +134,15 @@ void strict_arm(struct cq *cq, uint32_t count)
     state->cq.awaited = count;
     state->cq.watch.fire = wake_late_armer;
     watch_armed(cq, hca_now(hca));
+}
+
+/* As before arming, whatever can complete does so at the worst moment. Whether the entries fit is
+ * then news of them, as an answer is. */
+void strict_resize(const struct cq *cq)
+{
+    struct hca *hca = object_hca(&cq->object);
+    strict_release_all(hca);
+    hca->strict->arrivals++;
 }
 
 void strict_report_overrun(const struct cq *cq)

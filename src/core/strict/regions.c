@@ -5,16 +5,32 @@
 
 #include "core/strict/state.h"
 #include "os/memory.h"
+#include "os/system.h"
 
 /* A shorter write is one cache line or two, which adapters place whole. */
 #define SHORTEST_REORDERED 128
 #define WRITES_PER_YIELD   16
 
+void strict_check_memlock(struct hca *hca)
+{
+    uint64_t limit = system_lock_limit();
+    if (hca->locked_bytes <= limit || hca->strict->passed_memlock)
+        return;
+    hca->strict->passed_memlock = true;
+    cause_set("%" PRIu64 " KiB are registered, and RLIMIT_MEMLOCK (ulimit -l) is %" PRIu64
+              " KiB; with an adapter, Linux refuses this registration",
+              hca->locked_bytes / 1024, limit / 1024);
+    struct site site = site_here();
+    report(NOTE_MEMLOCK_LIMIT, "registered", &site);
+}
+
 void strict_deregister(struct mr *mr)
 {
     struct strict *strict = object_hca(&mr->object)->strict;
-    list_for_each (struct qp, qp, &mr->object.context->objects[OBJECT_QP], object.link)
+    list_for_each (struct qp, qp, &mr->object.context->objects[OBJECT_QP], object.link) {
+        strict_settle(qp);
         sends_check_region(qp, mr);
+    }
     uint32_t slot = strict->deregistrations++ % REMEMBERED_REGIONS;
     strict->deregistered[slot].lkey = mr->key.lkey;
     strict->deregistered[slot].site = site_here();
@@ -69,9 +85,11 @@ bool memory_written_since(const struct strict *strict, uint64_t since, struct ex
  * ibv_query_qp_data_in_order says so. */
 bool strict_write(const struct buffer *buffer, const void *source)
 {
+    const struct object *region = &buffer->segments[0].mr->object;
+    if (ordering_defer(object_hca(region)->strict, source, buffer->length))
+        return true;
     if (buffer->length < SHORTEST_REORDERED)
         return buffer_write_in_order(buffer, source);
-    const struct object *region = &buffer->segments[0].mr->object;
     uint64_t occasion = region->strict->serial++;
     uint32_t cut =
         CACHE_LINE * (1 + strict_choose(region, occasion, buffer->length / CACHE_LINE - 1));

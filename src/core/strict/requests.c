@@ -166,12 +166,31 @@ static void check_fenced(const struct qp *qp, const struct request *request)
     }
 }
 
-void strict_post(struct qp *qp)
+static void check_elements(const struct ibv_sge *sges, uint32_t count, const char *what,
+                           uint64_t wr_id)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (sges[i].length > 0)
+            continue;
+        cause_set("element %u of %s wr_id %" PRIu64 " has a length of 0, which some adapters take "
+                  "for 2 GiB; leave it out, even if num_sge is then 0",
+                  i, what, wr_id);
+        struct site site = site_here();
+        report(NOTE_EMPTY_ELEMENT, "posted", &site);
+        return;
+    }
+}
+
+void strict_post(struct qp *qp, const struct ah *ah)
 {
     const struct request *request = send_queue_at(&qp->sq, qp->sq.posted);
     struct shadow *shadow = shadow_at(qp, qp->sq.posted);
-    *shadow = (struct shadow){
-        .site = site_here(), .writes = qp->hca->strict->writes, .news = news_for(qp)};
+    *shadow = (struct shadow){.site = site_here(),
+                              .ah_handle = ah ? ah->object.handle : 0,
+                              .writes = qp->hca->strict->writes,
+                              .news = news_for(qp)};
+    check_elements(request->sges, request->sge_count, request_name(request->opcode),
+                   request->wr_id);
     if (qp->state != IBV_QPS_RTS && qp->state != IBV_QPS_SQD)
         return;
     struct buffer buffer;
@@ -186,6 +205,7 @@ void strict_post(struct qp *qp)
 
 void sends_release(struct qp *qp)
 {
+    strict_settle(qp);
     qp->object.strict->qp.released = qp->sq.posted;
     qp_progress(qp);
 }
@@ -241,6 +261,29 @@ void sends_check_region(struct qp *qp, const struct mr *mr)
     }
 }
 
+static const struct request *find_pending_user(const struct qp *qp, const struct ah *ah)
+{
+    for (uint32_t i = qp->sq.freed; qp->state == IBV_QPS_RTS && i != qp->sq.posted; i++)
+        if (shadow_at(qp, i)->ah_handle == ah->object.handle && is_pending(qp, i))
+            return send_queue_at(&qp->sq, i);
+    return NULL;
+}
+
+void strict_destroy_ah(const struct ah *ah)
+{
+    list_for_each (struct qp, qp, &ah->object.context->objects[OBJECT_QP], object.link) {
+        const struct request *request = find_pending_user(qp, ah);
+        if (!request)
+            continue;
+        cause_set("an address handle was destroyed while %s wr_id %" PRIu64 " on QP %#x was using "
+                  "it; poll that completion first",
+                  request_name(request->opcode), request->wr_id, qp->number);
+        struct site site = site_here();
+        report(FINDING_ADDRESS_IN_USE, "destroyed", &site);
+        return;
+    }
+}
+
 void strict_report_stuck(void)
 {
     struct site site = site_here();
@@ -249,6 +292,7 @@ void strict_report_stuck(void)
 
 void strict_post_receive(const struct receive_queue *queue, const struct ibv_recv_wr *posted)
 {
+    check_elements(posted->sg_list, (uint32_t)posted->num_sge, "receive", posted->wr_id);
     uint32_t oldest = queue->count - min_u32(queue->count, COMPARED_RECEIVES);
     for (uint32_t i = queue->count; i-- > oldest;) {
         const struct receive *receive = receive_queue_at(queue, i);

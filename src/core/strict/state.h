@@ -10,7 +10,8 @@
 /* What is known of a send request, beside its slot. */
 struct shadow {
     struct site site;
-    bool sent; /* Whole, at least once. */
+    uint32_t ah_handle; /* Of a datagram's address, or 0. */
+    bool sent;          /* Whole, at least once. */
     bool has_digest;
     uint64_t digest; /* Of its buffers when it was posted. */
     uint64_t writes; /* strict.writes then. */
@@ -29,8 +30,9 @@ struct strict_object {
         struct {
             struct shadow *shadows;
             uint32_t mask;
-            uint32_t released;   /* Requests before this one may start. */
-            uint32_t fetch_mark; /* One past the last READ or atomic. */
+            uint32_t released;             /* Requests before this one may start. */
+            uint32_t fetch_mark;           /* One past the last READ or atomic. */
+            struct late_write *late_write; /* Or NULL. */
         } qp;
         struct {
             struct timer watch; /* Runs after it was armed with completions in it. */
@@ -45,10 +47,16 @@ struct strict_object {
 struct strict {
     pid_t pid;
     struct list holds;
-    uint64_t arrivals; /* From other processes. */
+    uint64_t arrivals; /* From other processes, and other signs that requests have completed. */
     /* The device's latest writes to memory, so that they are not blamed on the program. */
     uint64_t writes;
     struct extent written[REMEMBERED_WRITES];
+    /* While the responder runs a request. */
+    struct qp *may_defer;   /* The QP, if the request is a WRITE that may land late. */
+    struct extent arriving; /* Then its address and length, */
+    uint32_t arriving_rkey; /* and its key. */
+    bool overtaking;        /* It lands before a WRITE that came earlier. */
+    bool passed_memlock;
     uint32_t deregistrations;
     struct {
         uint32_t lkey;
@@ -62,11 +70,17 @@ uint32_t strict_choose(const struct object *object, uint64_t occasion, uint32_t 
 /* Has strict_release called after a few polls, or a moment. */
 void hold_begin(struct object *object, uint64_t occasion);
 
+/* Changes how long a hold that has begun is to last. */
+void hold_for(struct object *object, uint32_t polls, uint64_t time);
+
 void sends_release(struct qp *qp);
 /* Reports a request that still needs the region. */
 void sends_check_region(struct qp *qp, const struct mr *mr);
 
 void completions_release(struct cq *cq);
+
+/* Keeps the bytes back if they are a WRITE's that is to land late. */
+bool ordering_defer(struct strict *strict, const void *source, uint32_t length);
 
 /* Whether the device may have written there since strict.writes was `since`. */
 bool memory_written_since(const struct strict *strict, uint64_t since, struct extent extent);

@@ -52,6 +52,13 @@ void hold_begin(struct object *object, uint64_t occasion)
                 hca_now(hca) + SHORTEST_HOLD + strict_choose(object, ~occasion, HOLD_SPREAD));
 }
 
+void hold_for(struct object *object, uint32_t polls, uint64_t time)
+{
+    struct hca *hca = object_hca(object);
+    object->strict->polls_left = polls;
+    timer_start(&hca->timers, &object->strict->hold_timer, hca_now(hca) + time);
+}
+
 void strict_release(struct object *object)
 {
     if (!list_is_linked(&object->strict->hold_link))
@@ -113,8 +120,10 @@ void strict_forget(struct object *object)
 {
     struct strict_object *state = object->strict;
     hold_end(state);
-    if (object->kind == OBJECT_QP)
+    if (object->kind == OBJECT_QP) {
         free(state->qp.shadows);
+        free(state->qp.late_write);
+    }
     if (object->kind == OBJECT_CQ)
         timer_stop(&object_hca(object)->timers, &state->cq.watch);
     free(state);

@@ -27,7 +27,7 @@ COLD void strict_poll(struct hca *hca);
 COLD int strict_resize_sends(struct qp *qp, uint32_t slots);
 COLD void strict_reset_sends(struct qp *qp);
 /* The request at sq.posted is about to join it. */
-COLD void strict_post(struct qp *qp);
+COLD void strict_post(struct qp *qp, const struct ah *ah);
 /* Whether the request at sq.next may start. */
 COLD bool strict_may_start(struct qp *qp);
 /* The request at sq.next has been sent whole. */
@@ -37,6 +37,13 @@ COLD void strict_sent(struct qp *qp);
 COLD void strict_report_stuck(void);
 /* A message, or a part of one, has arrived. */
 COLD void strict_arrival(const struct qp *qp);
+COLD void strict_destroy_ah(const struct ah *ah);
+
+/* These two stand around each fragment that the responder of a connected QP runs. */
+COLD void strict_begin_request(struct qp *qp, const struct fragment *fragment);
+COLD void strict_end_request(struct qp *qp, bool accepted);
+/* Lets a WRITE land that has been kept back. Call it before acknowledging. */
+COLD void strict_settle(struct qp *qp);
 
 /* `posted` is about to join the queue. */
 COLD void strict_post_receive(const struct receive_queue *queue, const struct ibv_recv_wr *posted);
@@ -44,6 +51,7 @@ COLD void strict_post_receive(const struct receive_queue *queue, const struct ib
 /* Takes an entry that has just joined the CQ. Returns whether it is held back: cq_reveal follows.
  */
 COLD bool strict_commit(struct cq *cq, struct cqe *cqe);
+COLD void strict_resize(const struct cq *cq);
 /* The CQ is about to be armed for `count` completions. */
 COLD void strict_arm(struct cq *cq, uint32_t count);
 /* The program is taking the successful completion of the request before `send_mark`. */
@@ -51,6 +59,8 @@ COLD void strict_reap(struct qp *qp, uint32_t send_mark);
 /* For the current cause. */
 COLD void strict_report_overrun(const struct cq *cq);
 
+/* More memory has been registered. */
+COLD void strict_check_memlock(struct hca *hca);
 COLD void strict_deregister(struct mr *mr);
 /* The device is about to write to the program's memory. */
 COLD void strict_note_write(const struct mr *mr, struct extent extent);

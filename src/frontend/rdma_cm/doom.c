@@ -1,4 +1,4 @@
-/* Requests for a connection that an injected fault ends before they are sent. */
+/* The steps towards a connection that an injected fault ends before anything is sent. */
 #include "frontend/rdma_cm/id.h"
 
 #include "core/fault.h"
@@ -44,4 +44,29 @@ bool doom_connection(struct id *id)
     id->doom.timer.fire = report;
     timer_start(&hca->timers, &id->doom.timer, hca_now(hca) + fault->rule.delay);
     return true;
+}
+
+bool doom_resolution(const struct id *id, enum fault_kind kind)
+{
+    const union ibv_gid peer = gid_from_ip(&id->endpoint.remote.ip);
+    const struct fault_subject subject = {
+        .port = endpoint_port(&id->endpoint), .peer = &peer, .service = id->endpoint.remote.port};
+    return unlikely(id->endpoint.hca->faults) && fault_strike(id->endpoint.hca, kind, &subject);
+}
+
+int doom_call(struct hca *hca, struct id *id, enum fault_call call)
+{
+    if (call == FAULT_CALL_OTHER)
+        return 0;
+    if (id && id->removed)
+        return refuse(ENXIO,
+                      "the identifier's device has been removed, so it can only be destroyed");
+    int error = unlikely(hca->faults)
+                    ? fault_try_call(hca, FAULT_FAIL_CM, &(struct fault_subject){.call = call})
+                    : 0;
+    if (error && call == FAULT_CALL_ACCEPT && id && id->state == ID_CONNECTING) {
+        id->channel->manager->reject(&id->endpoint, CM_REJECT_CONSUMER, NULL, 0);
+        cause_set("the fault \"%s\" was injected", fault_kind_name(FAULT_FAIL_CM));
+    }
+    return error;
 }

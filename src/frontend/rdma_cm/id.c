@@ -9,16 +9,29 @@
 static struct table ids;
 
 /* A child cannot use the channels that it inherits, so it forgets what they hold. */
-static void forget_after_fork(struct service_hook *hook)
+static void forget_after_fork(struct service_hook *unused)
 {
-    (void)hook;
+    (void)unused;
     table_free(&ids);
     ids = (struct table){0};
     memberships_forget();
     neighbours_forget();
 }
 
-static struct service_hook fork_hook = {.after_fork = forget_after_fork};
+/* An identifier that is bound to the wildcard has no device, and so is not told. */
+static void announce_removal(const struct device *device)
+{
+    for (uint32_t handle = 0; handle < ids.used; handle++) {
+        struct id *id = table_get(&ids, handle);
+        if (!id || !id->endpoint.port_number || id->endpoint.device_index != device->index)
+            continue;
+        event_report_status(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
+        id->removed = true;
+        id->backlog = 0;
+    }
+}
+
+static struct service_hook hook = {.after_fork = forget_after_fork, .on_removal = announce_removal};
 
 int id_find(struct channel *channel, uint32_t handle, struct id **id)
 {
@@ -59,7 +72,7 @@ static const struct cm_consumer consumer = {event_report, spawn};
 
 static struct id *id_create(struct channel *channel)
 {
-    device_add_hook(channel->hca, &fork_hook);
+    device_add_hook(channel->hca, &hook);
     if (mailbox_make_room(&channel->mailbox))
         return NULL;
     struct id *id = calloc(1, sizeof(*id));
@@ -149,8 +162,9 @@ int command_create_id(struct call *call)
 
 int command_destroy_id(struct call *call)
 {
-    call->out.number = call->id->events_read;
+    const struct receipts receipts = receipts_of(call->id);
     id_destroy(call->id);
+    call->out.number = receipts_await(call->channel->hca, receipts, "rdma_destroy_id");
     return 0;
 }
 
@@ -173,6 +187,6 @@ int command_migrate_id(struct call *call)
         if (event->request)
             id_move(event->request, call->channel);
     }
-    call->out.number = id->events_read;
+    call->out.number = receipts_await(call->channel->hca, receipts_of(id), "rdma_migrate_id");
     return 0;
 }

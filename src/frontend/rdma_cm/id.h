@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "device/device.h"
+#include "diagnostics/fault_rule.h"
 #include "frontend/rdma_cm/abi.h"
 #include "os/routing.h"
 
@@ -40,6 +41,7 @@ struct id {
     struct list memberships;
 
     bool unannounced; /* Its request is unread, and the listener's to destroy. */
+    bool removed;     /* It has had RDMA_CM_EVENT_DEVICE_REMOVAL, which is its last. */
     bool family_only_set, ack_timeout_set;
     uint8_t ack_timeout;
 
@@ -146,6 +148,25 @@ void event_move(struct queued_event *event, struct channel *from, struct channel
 int command_get_event(struct call *call);
 int command_write_cm_event(struct call *call);
 
+/* receipts.c */
+
+/* What is needed to find an identifier's acknowledgements, even once it has been destroyed. */
+struct receipts {
+    uint64_t uid;
+    uint32_t handle;
+    enum rdma_port_space port_space;
+    uint32_t read;
+};
+
+struct receipts receipts_of(const struct id *id);
+
+/* How many of the events that were read have not been acknowledged. 0 if that is not known. */
+uint32_t receipts_owed(const struct receipts *receipts);
+
+/* Waits a while for them, without the lock, and says so if they do not come. Returns how many
+ * acknowledgements librdmacm is to wait for. */
+uint32_t receipts_await(struct hca *hca, struct receipts receipts, const char *function);
+
 /* address.c */
 
 /* `size` is what the program says that the address has, or 0 if it does not say. */
@@ -208,5 +229,11 @@ int command_join_ip_mcast(struct call *call);
 int command_join_mcast(struct call *call);
 int command_leave_mcast(struct call *call);
 
-/* doom.c: whether an injected fault takes this request for a connection. Needs hca->faults. */
+/* doom.c. Whether an injected fault takes this request for a connection. Needs hca->faults. */
 bool doom_connection(struct id *id);
+
+/* The same for FAULT_ADDR_ERROR and FAULT_ROUTE_ERROR. It then gives a cause. */
+bool doom_resolution(const struct id *id, enum fault_kind kind);
+
+/* 0, or the negative errno with which a fault refuses a step. `id` may be NULL. */
+int doom_call(struct hca *hca, struct id *id, enum fault_call call);

@@ -46,6 +46,10 @@ int command_resolve_route(struct call *call)
         return error;
     if (!call->in.resolve_route.timeout_ms)
         return refuse(EINVAL, "the timeout is 0");
+    if (doom_resolution(id, FAULT_ROUTE_ERROR)) {
+        event_report_status(id, RDMA_CM_EVENT_ROUTE_ERROR, -ETIMEDOUT);
+        return 0;
+    }
     struct cm_path *path = &id->endpoint.path;
     bool routed = id->route.mtu;
     path->mtu = (uint8_t)(routed ? interfaces_path_mtu(id->endpoint.hca, id->route.mtu)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/fault.h"
 #include "device/cm_service.h"
 #include "diagnostics/explain.h"
 #include "frontend/rdma_cm/id.h"
@@ -72,6 +73,30 @@ static const struct command commands[] = {
                                 sizeof(struct write_cm_event_command), 0, NO_RESPONSE},
 };
 
+static enum fault_call step_of(const struct command *command)
+{
+    static const struct {
+        int (*run)(struct call *call);
+        enum fault_call step;
+    } steps[] = {
+        {command_create_id, FAULT_CALL_CREATE_ID},
+        {command_bind_ip, FAULT_CALL_BIND},
+        {command_bind, FAULT_CALL_BIND},
+        {command_listen, FAULT_CALL_LISTEN},
+        {command_resolve_ip, FAULT_CALL_RESOLVE_ADDR},
+        {command_resolve_addr, FAULT_CALL_RESOLVE_ADDR},
+        {command_resolve_route, FAULT_CALL_RESOLVE_ROUTE},
+        {command_connect, FAULT_CALL_CONNECT},
+        {command_accept, FAULT_CALL_ACCEPT},
+        {command_join_ip_mcast, FAULT_CALL_JOIN},
+        {command_join_mcast, FAULT_CALL_JOIN},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+        if (steps[i].run == command->run)
+            return steps[i].step;
+    return FAULT_CALL_OTHER;
+}
+
 static int run_locked(const struct command *command, struct call *call)
 {
     struct hca *hca = call->channel->hca;
@@ -82,6 +107,8 @@ static int run_locked(const struct command *command, struct call *call)
         memcpy(&handle, (char *)&call->in + command->id_offset, sizeof(handle));
         error = id_find(call->channel, handle, &call->id);
     }
+    if (!error)
+        error = doom_call(hca, call->id, step_of(command));
     if (!error)
         error = command->run(call);
     hca_unlock(hca);
@@ -182,7 +209,9 @@ static int channel_create(struct channel **created)
     channel->manager = hca_is_iwarp(hca) ? &iwarp_manager : &cm_service_manager;
     list_init(&channel->ids);
     hca_lock(hca);
-    error = mailbox_open(&channel->mailbox);
+    error = fault_check_creation(hca->devices, FAULT_OBJECT_CHANNEL);
+    if (!error)
+        error = mailbox_open(&channel->mailbox);
     hca_unlock(hca);
     if (error)
         free(channel);

@@ -185,6 +185,10 @@ static int resolve(struct id *id, struct cm_address source, struct cm_address de
     if (id->state == ID_IDLE && (error = id_bind(id, &source)))
         return error;
     id->route = (struct ip_route){0};
+    if (doom_resolution(id, FAULT_ADDR_ERROR)) {
+        id_finish_resolving(id, -ETIMEDOUT);
+        return 0;
+    }
     if (!on_this_host && !address_is_multicast(&destination.ip))
         return route_to_other_host(id, timeout_ms);
     id_finish_resolving(id, 0);

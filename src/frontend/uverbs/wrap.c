@@ -3,6 +3,8 @@
  * asks. A provider holds its own spinlocks across commands, so it is called without the lock. */
 #include <errno.h>
 
+#include "core/fault.h"
+#include "diagnostics/explain.h"
 #include "frontend/uverbs/rings.h"
 #include "frontend/uverbs/scan.h"
 #include "frontend/uverbs/uverbs.h"
@@ -31,6 +33,16 @@ static void *find(const struct ibv_context *context, enum object_kind kind, uint
     return file && !file->detached ? handle_find(file, kind, handle) : NULL;
 }
 
+static COLD void explain_inherited(const struct ibv_qp *qp)
+{
+    const struct uverbs_file *file = file_of(qp->context);
+    if (!file || !file->detached)
+        return;
+    cause_set("it was inherited through fork, and works only in the parent; open the device after "
+              "the fork");
+    explain("QP %#x ignores what is posted to it", qp->qp_num);
+}
+
 static void begin_sending(void)
 {
     atomic_fetch_add_explicit(&scan_bystanders, 1, memory_order_relaxed);
@@ -43,12 +55,39 @@ static int finish_sending(const struct ibv_qp *ibv_qp, int result)
     struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
     if (qp)
         rings_take_sends(qp);
+    else
+        explain_inherited(ibv_qp);
     hca_unlock(hca);
     return result;
 }
 
+/* Explains the errno of a fault, which refuses a whole list at its first request. */
+static COLD int refuse_post(const char *function, int error)
+{
+    explain_call(function, error);
+    return errno = -error;
+}
+
+static COLD int try_faults(const struct ibv_qp *ibv_qp, const struct ibv_send_wr *wr)
+{
+    hca_lock(hca);
+    struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
+    int error = qp && wr && hca->faults ? fault_try_send(core_qp(qp), wr) : 0;
+    hca_unlock(hca);
+    return error;
+}
+
+static int try_receive_faults(const struct receive_queue *queue, const struct ibv_recv_wr *wr)
+{
+    return unlikely(hca->faults) && wr ? fault_try_post(queue->owner, FAULT_OP_RECEIVE, wr->wr_id)
+                                       : 0;
+}
+
 static int wrap_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+    int error = unlikely(hca->has_had_faults) ? try_faults(qp, wr) : 0;
+    if (error)
+        return *bad = wr, refuse_post("ibv_post_send", error);
     begin_sending();
     return finish_sending(qp, provider.post_send(qp, wr, bad));
 }
@@ -67,7 +106,10 @@ static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct 
         rings_refill_qp(&core_qp(qp)->rq);
         receive_queue_catch_up(&core_qp(qp)->rq, hca_control(hca));
     }
+    int error = qp ? try_receive_faults(&core_qp(qp)->rq, wr) : 0;
     hca_unlock(hca);
+    if (error)
+        return *bad = wr, refuse_post("ibv_post_recv", error);
 
     int result = provider.post_recv(ibv_qp, wr, bad);
     if (qp) {
@@ -87,7 +129,10 @@ static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
         rings_refill_srq(&core_srq(srq)->queue);
         receive_queue_catch_up(&core_srq(srq)->queue, hca_control(hca));
     }
+    int error = srq ? try_receive_faults(&core_srq(srq)->queue, wr) : 0;
     hca_unlock(hca);
+    if (error)
+        return *bad = wr, refuse_post("ibv_post_srq_recv", error);
     return provider.post_srq_recv(ibv_srq, wr, bad);
 }
 
@@ -126,6 +171,11 @@ static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *at
 static struct ibv_cq_ex *wrap_create_cq_ex(struct ibv_context *context,
                                            struct ibv_cq_init_attr_ex *attr)
 {
+    if (hca_require(hca, FEATURE_EXTENDED)) {
+        explain_call("ibv_create_cq_ex", -EOPNOTSUPP);
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
     struct ibv_cq_ex *ibv_cq = provider_create_cq_ex(context, attr);
     if (!ibv_cq)
         return NULL;

@@ -216,7 +216,7 @@ static void wr_local_inv(struct ibv_qp_ex *qp, uint32_t rkey)
 static void wr_start(struct ibv_qp_ex *qp)
 {
     struct batch *batch = batch_of(qp);
-    lock_acquire(&batch->lock);
+    batch_lock(&batch->lock, "ibv_wr_start", "ibv_wr_complete or ibv_wr_abort");
     batch->drafts.used = batch->data.used = 0;
     batch->current = &batch->spare;
     batch->exhausted = false;

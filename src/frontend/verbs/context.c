@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/fault.h"
 #include "frontend/verbs/events.h"
 #include "frontend/verbs/scaling.h"
 
@@ -99,7 +100,9 @@ static int opening_create(struct device *device, int command_fd, struct opening 
     struct opening *opening = calloc(1, sizeof(*opening));
     if (!opening)
         return refuse(ENOMEM, "the process is out of memory");
-    int error = command_inode(command_fd, &opening->command_inode);
+    int error = fault_check_creation(device, FAULT_OBJECT_CONTEXT);
+    if (!error)
+        error = command_inode(command_fd, &opening->command_inode);
     if (!error)
         error = mailbox_open(&opening->events);
     if (error) {

@@ -67,6 +67,9 @@ struct ibv_cq *verbs_create_cq(struct ibv_context *context, int entries, void *c
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
+    if (end_with_errno("ibv_create_cq_ex",
+                       hca_require(core_context(context)->hca, FEATURE_EXTENDED)))
+        return NULL;
     return (struct ibv_cq_ex *)create("ibv_create_cq_ex", context, attr);
 }
 

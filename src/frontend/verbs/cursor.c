@@ -26,7 +26,7 @@ static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
     if (unlikely(attr && attr->comp_mask))
         return verbs_fail("ibv_start_poll",
                           refuse(EINVAL, "comp_mask is %#x and must be 0", attr->comp_mask));
-    lock_acquire(&cq->polling);
+    batch_lock(&cq->polling, "ibv_start_poll", "ibv_end_poll");
     int status = advance(cq, "ibv_start_poll");
     if (status)
         lock_release(&cq->polling);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "core/fault.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 
@@ -78,18 +79,11 @@ static void await(struct receipts receipts, const char *function, const char *re
         if (pthread_cond_timedwait(receipts.condition, receipts.mutex, &deadline) == ETIMEDOUT)
             break;
     }
-    struct hca *hca;
-    if (owed(receipts) > 0 && device_get(&hca) == 0 && hca->strict) {
-        cause_set(
-            "%s would wait for ever: %d of the events that the program has read still need %s",
-            function, owed(receipts), remedy);
-        struct site site = site_here();
-        report(FINDING_UNACKNOWLEDGED_EVENTS, "called", &site);
-        *receipts.acknowledged = *receipts.delivered;
-    } else if (owed(receipts) > 0) {
+    if (owed(receipts) > 0) {
         cause_set("%d of the events that the program has read still need %s", owed(receipts),
                   remedy);
-        explain("%s is waiting", function);
+        if (report_hang(FINDING_UNACKNOWLEDGED_EVENTS, function))
+            *receipts.acknowledged = *receipts.delivered;
     }
     while (owed(receipts) > 0)
         pthread_cond_wait(receipts.condition, receipts.mutex);
@@ -198,7 +192,9 @@ struct ibv_comp_channel *verbs_create_comp_channel(struct ibv_context *context)
     if (!channel)
         return NULL;
     channel->hca = context_lock(context);
-    int error = mailbox_open(&channel->mailbox);
+    int error = fault_check_creation(core_context(context)->device, FAULT_OBJECT_CHANNEL);
+    if (!error)
+        error = mailbox_open(&channel->mailbox);
     channel->last_armed = hca_control(channel->hca);
     hca_unlock(channel->hca);
     channel->public.context = context;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "diagnostics/explain.h"
+#include "diagnostics/report.h"
 
 int verbs_fail(const char *function, int error)
 {
@@ -27,6 +28,14 @@ void *wrapper_allocate(const char *function, size_t size)
     if (!wrapper)
         verbs_fail(function, refuse(ENOMEM, "the process is out of memory"));
     return wrapper;
+}
+
+/* The new batch takes the old one's place, so that ending it frees the lock. */
+void batch_note_unfinished(struct lock *lock, const char *function, const char *ending)
+{
+    lock_release(lock);
+    cause_set("this thread has not ended its last batch with %s, and still holds the lock", ending);
+    report_hang(FINDING_UNFINISHED_BATCH, function);
 }
 
 int mask_check(const char *name, uint64_t mask, uint64_t known)

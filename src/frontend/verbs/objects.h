@@ -160,6 +160,16 @@ static inline uint32_t wrapper_adopt(void *wrapper, struct object *object)
     return object->handle;
 }
 
+COLD void batch_note_unfinished(struct lock *lock, const char *function, const char *ending);
+
+/* Begins a batch of posts or polls. A provider's lock cannot be taken twice. */
+static inline void batch_lock(struct lock *lock, const char *function, const char *ending)
+{
+    lock_acquire(lock);
+    if (unlikely(lock->nesting > 0))
+        batch_note_unfinished(lock, function, ending);
+}
+
 /* -EOPNOTSUPP, with a cause, if `mask` has a bit beyond `known`. */
 int mask_check(const char *name, uint64_t mask, uint64_t known);
 

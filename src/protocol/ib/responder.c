@@ -1,6 +1,7 @@
 /* The responder's side of a connection: keeping requests in sequence, and answering them. */
 #include <unistd.h>
 
+#include "core/strict/strict.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
 #include "protocol/ib/connection.h"
@@ -109,7 +110,9 @@ void ib_respond(struct connection *connection)
     bool nak = connection->nak_owed != NO_NAK;
     if (!nak && !connection->ack_owed)
         return;
-    const struct qp *qp = connection->qp;
+    struct qp *qp = connection->qp;
+    if (unlikely(qp->object.strict))
+        strict_settle(qp);
     struct packet packet;
     struct buffer nothing;
     nothing.length = nothing.count = 0;
