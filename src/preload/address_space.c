@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/remap.h"
 #include "os/maps.h"
@@ -58,10 +60,19 @@ static void begin(struct remap *remap, enum remap_kind kind, const void *address
     remap_begin(remap, kind, start, remap_has_pins() && start == page_floor(start) ? length : 0);
 }
 
+/* ThreadSanitizer maps memory while it starts, when it cannot yet take a call from our code. */
+#ifdef __SANITIZE_THREAD__
+#define SANITIZER_IS_STARTING (!__atomic_load_n((void **)&libc_table[LIBC_mmap], __ATOMIC_RELAXED))
+#else
+#define SANITIZER_IS_STARTING false
+#endif
+
 WRAPPER(munmap);
 
-int wrapped_munmap(void *address, size_t length)
+EARLY int wrapped_munmap(void *address, size_t length)
 {
+    if (SANITIZER_IS_STARTING)
+        return (int)syscall(SYS_munmap, address, length);
     struct remap remap;
     begin(&remap, REMAP_UNMAP, address, length);
     int result = REAL(munmap)(address, length);
@@ -71,8 +82,10 @@ int wrapped_munmap(void *address, size_t length)
 
 WRAPPER(mmap);
 
-void *wrapped_mmap(void *address, size_t length, int rights, int flags, int fd, off_t offset)
+EARLY void *wrapped_mmap(void *address, size_t length, int rights, int flags, int fd, off_t offset)
 {
+    if (SANITIZER_IS_STARTING)
+        return (void *)syscall(SYS_mmap, address, length, rights, flags, fd, offset);
     if (!(flags & MAP_FIXED) || flags & MAP_FIXED_NOREPLACE)
         return REAL(mmap)(address, length, rights, flags, fd, offset);
     struct remap remap;

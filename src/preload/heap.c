@@ -9,9 +9,6 @@
 #include "os/pages.h"
 #include "preload/interpose.h"
 
-/* For what a sanitizer's own start calls, before instrumented code can run. */
-#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
-
 /* What glibc keeps in front of a block. */
 struct chunk {
     size_t before; /* The size of a free chunk before it, or how far into its mapping it lies. */

@@ -20,6 +20,9 @@ _Static_assert(sizeof(long) == 8, "the large-file functions must be the same as 
 #define COPY_ATTRIBUTES(function)
 #endif
 
+/* For what a sanitizer's own start calls, before instrumented code can run. */
+#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+
 /* Turns a negative errno into libc's convention. */
 static inline int libc_result(int result)
 {

@@ -9,9 +9,6 @@
 #include "preload/interpose.h"
 #include "preload/jump.h"
 
-/* A sanitizer calls dlsym before its own runtime works, and intercepts the string functions. */
-#define EARLY __attribute__((no_sanitize("address", "thread")))
-
 #ifdef __x86_64__
 #define FIRST_GLIBC "GLIBC_2.2.5"
 #else

@@ -87,6 +87,9 @@ TEST(refuses_a_bad_region)
 
 TEST(a_region_and_its_sharer_keep_pages_that_are_replaced)
 {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    skip(); /* The sanitizer's mmap comes before the library's, and passes it by. */
+#endif
     int flags = MAP_PRIVATE | MAP_ANONYMOUS;
     char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, flags, -1, 0);
     ok(register_bytes(page, PAGE, ALL));
