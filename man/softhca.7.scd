@@ -53,8 +53,8 @@ has file capabilities, nor code loaded with *RTLD_DEEPBIND* or *dlmopen*(3), nor
 system calls made without libc. Launchers that clear the environment, such as
 *sudo*(8) and *ssh*(1), drop it: run *softhca* inside them.
 
-Registered pages are not pinned. After *munmap*(2), hardware still reaches the
-old pages, and softhca does not.
+Registered memory keeps its pages, as on hardware, unless a raw system call
+unmaps them or their file is truncated.
 
 # SEE ALSO
 
