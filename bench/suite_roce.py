@@ -44,7 +44,7 @@ def latencies(network: Network, pair: Pair) -> Iterator[Comparison]:
     yield Comparison(
         "roce: ib_send_lat 8 B", "us", ours,
         "UCX tcp tag_lat", partial(ucx_latency, pair, "tcp", "tag_lat", 8, ROUND_TRIPS),
-        at_most=1.1,
+        at_most=1.1, third_best=True,
     )
     yield Comparison(
         "roce limit: ib_send_lat 8 B", "us", ours,

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "os/ordering.h"
 #include "os/system.h"
 
 /* Ending a bias costs about as much as this many turns with the word save. */
@@ -15,10 +16,6 @@
 #define SPINS           256
 #define BIAS_NAP        (10 * MICROSECOND)
 #define SLEEPERS        (UINT32_C(1) << 31)
-
-/* ThreadSanitizer, in the program if not in this build, sees only what it is told. */
-extern void __tsan_acquire(void *address) __attribute__((weak));
-extern void __tsan_release(void *address) __attribute__((weak));
 
 THREAD_LOCAL struct lock_user *lock_user;
 
@@ -157,11 +154,23 @@ static bool wait_for_bias(struct lock *lock, uint64_t timeout)
     return true;
 }
 
+/* What stands for a lock to ThreadSanitizer. A completion orders the program's use of a buffer
+ * after the work of whichever engine filled it, so a sanitized program must see them all as one. */
+static void *token_of(struct lock *lock)
+{
+#ifndef __SANITIZE_THREAD__
+    static char any_engine;
+    if (lock->may_be_biased && lock->slot < LOCK_ENGINE_SLOTS)
+        return &any_engine;
+#endif
+    return lock;
+}
+
 static void enter(struct lock *lock)
 {
     uint32_t self = (uint32_t)system_thread_id();
     if (__tsan_acquire)
-        __tsan_acquire(lock);
+        __tsan_acquire(token_of(lock));
     if (lock->defers_cancellation && deferrals++ == 0)
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     lock->streak = lock->last_holder == self ? lock->streak + 1 : 0;
@@ -195,7 +204,7 @@ OUT_OF_LINE void lock_release_word(struct lock *lock)
         atomic_store(&lock->bias, lock_user);
     }
     if (__tsan_release)
-        __tsan_release(lock);
+        __tsan_release(token_of(lock));
     free_word(lock);
     if (deferred && deferrals > 0 && --deferrals == 0)
         pthread_setcancelstate(cancel_state, NULL);

@@ -11,6 +11,7 @@
 #include "base/cause.h"
 #include "os/fd.h"
 #include "os/libc.h"
+#include "os/ordering.h"
 
 #define FIRST_CAPACITY 32
 
@@ -63,11 +64,15 @@ void mailbox_hold(struct mailbox *mailbox)
     mailbox->holders++;
 }
 
-void mailbox_drop(void *mailbox)
+/* ThreadSanitizer ignores the order of an atomic in a thread that was cancelled in a wait. */
+__attribute__((no_sanitize("thread"))) void mailbox_drop(void *mailbox)
 {
     struct mailbox *held = mailbox;
-    if (--held->holders == 0)
-        free(held->container);
+    ordering_send(held);
+    if (--held->holders > 0)
+        return;
+    ordering_receive(held);
+    free(held->container);
 }
 
 void mailbox_free(struct mailbox *mailbox, void *container)

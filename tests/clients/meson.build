@@ -15,6 +15,10 @@ executable('refusals', 'refusals.c', '../../examples/bugs/pair.c',
            dependencies: [dependency('libibverbs'), dependency('librdmacm'), dependency('libmlx4'),
                           dependency('libmlx5'), system])
 
+# The tests compile it with a sanitizer. It is here for its warnings and for lint.
+executable('loopback', 'loopback.c', '../../examples/bugs/pair.c',
+           dependencies: dependency('libibverbs'))
+
 executable('failover', 'failover.c',
            dependencies: [dependency('libibverbs'), dependency('librdmacm')])
 

@@ -57,6 +57,16 @@ def test_program_built_with_a_sanitizer(host, guest, wrapper, sanitizer):
     assert_clean(host.run([guest(f"-fsanitize={sanitizer}")], wrapper=f"setarch -R {wrapper}"))
 
 
+@pytest.mark.parametrize("options", ["", "--wire"])
+def test_thread_sanitizer_sees_the_order_of_a_completion(host, build, options):
+    program = build / f"loopback{options}"
+    subprocess.run(["gcc", "-D_GNU_SOURCE", "-fsanitize=thread", "-o", program,
+                    Path(__file__).with_name("loopback.c"),
+                    SOURCES.parent / "examples/bugs/pair.c", "-libverbs"], check=True)
+    program.chmod(0o755)
+    assert host.run([program], options, wrapper="setarch -R").stderr == ""
+
+
 def test_valgrind_finds_nothing(host, guest, wrapper, network):
     known = Path(shutil.copy(SOURCES.parent / "scripts/valgrind.supp", network.directory))
     known.chmod(0o644)

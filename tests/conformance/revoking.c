@@ -123,6 +123,7 @@ static void write_through_faults(struct side *a, struct side *b, void *(*serve)(
         (serve == revoke_during_copy && (!copies || getenv("SOFTHCA_FRAGMENT"))))
         return;
     drop_page(1);
+    b->peer = NULL; /* Under ThreadSanitizer, a call to `b` would otherwise wait for the writer. */
     assert_ok(pthread_create(&thread, NULL, serve, NULL));
     assert_ok(post_send_work(a, write));
     next_completion(a, a->send_cq);

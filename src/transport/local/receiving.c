@@ -1,5 +1,6 @@
 /* Taking records out of the rings from other processes. */
 #include "diagnostics/explain.h"
+#include "os/ordering.h"
 #include "transport/local/state.h"
 
 /* Records from one ring in one poll: few enough that the program sees the first ones soon. */
@@ -86,6 +87,7 @@ static HOT OUT_OF_LINE bool take_batch(struct inbound_ring *inbound)
     const struct record *record;
     for (int count = 0; count < BATCH && bytes < BATCH_BYTES && (record = ring_peek(ring));
          count++) {
+        ordering_receive(&inbound->local->node->engines[inbound->local->engine->index]);
         uint32_t size = ring_record_size(record, ring->position);
         taken = likely(size > 0) ? take_record(inbound, record, size) : -1;
         if (unlikely(taken < 0))

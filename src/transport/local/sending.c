@@ -3,6 +3,7 @@
 
 #include "base/invariant.h"
 #include "diagnostics/explain.h"
+#include "os/ordering.h"
 #include "transport/local/state.h"
 
 /* From here on, a system call that copies once beats copying twice. */
@@ -55,6 +56,7 @@ void sending_commit(struct outbound *outbound, struct record *record, uint32_t s
 {
     struct local *local = outbound->local;
     invariant(engine_is_guarded(local->engine));
+    ordering_send(&local->node->engines[lane_engine(outbound->lane)]);
     ring_commit(&outbound->ring, record, size, kind, flags);
     local->sent++;
     if (!outbound->unflushed) {

@@ -1,6 +1,7 @@
 #include "diagnostics/capture_packet.h"
 #include "diagnostics/explain.h"
 #include "os/fd.h"
+#include "os/ordering.h"
 #include "transport/roce/state.h"
 
 /* After this many polls in vain the socket is left to the background thread, so that a program
@@ -143,6 +144,7 @@ static bool read_batch(struct reader *reader)
     reader->backlog = arrived > 0;
     if (arrived == 0)
         return false;
+    ordering_receive(endpoint->roce);
     endpoint->batch = (struct batch_census){0};
     struct steering *steering = reader == &endpoint->own ? &endpoint->steering : NULL;
     for (uint32_t i = 0; i < arrived; i++)

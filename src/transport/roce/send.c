@@ -4,6 +4,7 @@
 #include "diagnostics/capture_packet.h"
 #include "diagnostics/explain.h"
 #include "os/fd.h"
+#include "os/ordering.h"
 #include "transport/roce/state.h"
 #include "transport/roce/udp.h"
 
@@ -126,6 +127,7 @@ static enum send_result send_packet(struct link *link, struct route *route,
         return SEND_BLOCKED;
     if (!buffer_read(payload, headers_encode(bytes, &sized)))
         return SEND_FAULT;
+    ordering_send(endpoint->roce);
     outbox_commit(outbox, &envelope, size);
 
     /* The route's mark is the size of its largest packet. */

@@ -1,0 +1,17 @@
+/* Tells ThreadSanitizer of an order that it cannot see: one that passes through a lock of our own,
+ * a second mapping of shared memory, or the network. */
+#pragma once
+
+/* These are there if the program has the sanitizer, whether or not this build does. */
+extern void __tsan_acquire(void *address) __attribute__((weak));
+extern void __tsan_release(void *address) __attribute__((weak));
+
+/* What comes before sending with a token precedes what follows receiving with it.
+ * Other builds pay nothing here, since lock.c makes all engines look like one there. */
+#ifdef __SANITIZE_THREAD__
+#define ordering_send(token)    __tsan_release(token)
+#define ordering_receive(token) __tsan_acquire(token)
+#else
+#define ordering_send(token)    ((void)0)
+#define ordering_receive(token) ((void)0)
+#endif
