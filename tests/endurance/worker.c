@@ -31,17 +31,32 @@ static struct thread {
 
 static pthread_barrier_t all_listen;
 
+/* A child would inherit any lock of AddressSanitizer's that another thread holds, and at its exit
+ * would take that thread's memory for leaks. So there it forks between turns, and never exits. */
+#ifdef __SANITIZE_ADDRESS__
+#define FORKS_WITH_CARE true
+#else
+#define FORKS_WITH_CARE false
+#endif
+
+static pthread_rwlock_t turns = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
 /* The child may outlive its parent. However it ends, the parent's connections are not its own. */
 static void fork_a_child(void)
 {
+    if (FORKS_WITH_CARE)
+        pthread_rwlock_wrlock(&turns);
     pid_t pid = fork();
 
     check(pid >= 0);
-    own_seat->forks += pid > 0;
-    if (pid > 0)
+    if (pid > 0) {
+        own_seat->forks++;
+        if (FORKS_WITH_CARE)
+            pthread_rwlock_unlock(&turns);
         return;
+    }
     usleep(random_below(30000));
-    if (random_below(2))
+    if (!FORKS_WITH_CARE && random_below(2))
         exit(0);
     execl("/bin/true", "true", NULL);
     fail("a child cannot run true: %m");
@@ -128,6 +143,7 @@ static void *work(void *argument)
     for (enum order order = WORK; order != LEAVE;) {
         uint32_t rest = board->rests;
         order = board->order;
+        pthread_rwlock_rdlock(&turns);
         if (order == WORK)
             links_begin();
         bool busy = links_check() > 0;
@@ -136,6 +152,7 @@ static void *work(void *argument)
             report_rest(rest);
         }
         serve(channel, busy);
+        pthread_rwlock_unlock(&turns);
         if (first) {
             datagrams_progress(order == WORK);
             tend_children();
