@@ -79,8 +79,13 @@ def test_resources_are_those_of_the_whole_fabric(host, link, family):
     (chosen,) = resources(host, f"qp link softhca0/1 lqpn {number}", options)
     assert chosen["pid"] == client.pid
 
+    identifiers = resources(host, "cm_id", options)
+    assert sorted(row["state"] for row in identifiers) == ["CONNECT", "CONNECT", "LISTEN"]
+    (active,) = [row for row in identifiers if row["pid"] == client.pid]
+    assert (active["dst-addr"], active["lqpn"]) == (f"{address}:7174", number)
+
     (summary,) = resources(host, "", options)
-    for kind in "qp", "cq", "mr", "pd":
+    for kind in "qp", "cm_id", "cq", "mr", "pd":
         assert summary[kind] == len(resources(host, kind, options)) >= 2
     assert resources(host, "qp", f"{options} --fabric other") == []
 

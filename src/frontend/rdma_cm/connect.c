@@ -58,9 +58,11 @@ int command_connect(struct call *call)
     id->endpoint.ece = ece_of(&call->in.connect.ece);
     bool doomed = unlikely(id->endpoint.hca->faults) && doom_connection(id);
     int error = doomed ? 0 : id->channel->manager->connect(&id->endpoint, &parameters);
-    if (!error)
-        id->state = ID_CONNECTING;
-    return error;
+    if (error)
+        return error;
+    id->state = ID_CONNECTING;
+    id->qp_number = parameters.qp_num;
+    return 0;
 }
 
 static int require_connection(const struct id *id)
@@ -95,6 +97,8 @@ int command_accept(struct call *call)
     if (error) {
         id->uid = uid;
         reject_after_failure(id);
+    } else {
+        id->qp_number = parameters.qp_num;
     }
     return error;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device/cm_ports.h"
+#include "device/resources.h"
 
 #define MAX_IDS (1U << 24)
 
@@ -65,6 +66,30 @@ int id_require_device(const struct id *id)
                           "the wildcard, or has resolved one");
 }
 
+/* As on Linux, a listener with no device of its own shows on each. */
+static void walk_identifiers(struct resource_walk *walk)
+{
+    static const uint8_t linux_states[] = {
+        [ID_IDLE] = 0,       [ID_RESOLVING] = 1, [ID_ADDRESS_RESOLVED] = 2, [ID_ROUTE_RESOLVED] = 4,
+        [ID_CONNECTING] = 5, [ID_BOUND] = 7,     [ID_LISTENING] = 8,
+    };
+    for (uint32_t handle = 0; handle < ids.used; handle++) {
+        const struct id *id = table_get(&ids, handle);
+        const struct cm_endpoint *endpoint = id ? &id->endpoint : NULL;
+        if (!id || (endpoint->port_number ? endpoint->device_index != walk->device
+                                          : id->state != ID_LISTENING))
+            continue;
+        const struct resource resource = {
+            .number = resources_number(walk->hca, handle),
+            .port = endpoint->port_number,
+            .type = endpoint->qp_type,
+            .state = linux_states[id->state],
+            .cm_id = {endpoint->port_space, id->qp_number, endpoint->local, endpoint->remote},
+        };
+        resources_add(walk, RESOURCE_CM_ID, &resource);
+    }
+}
+
 static struct cm_endpoint *spawn(struct cm_endpoint *listening, const struct cm_address *local,
                                  const struct cm_address *remote);
 
@@ -73,6 +98,7 @@ static const struct cm_consumer consumer = {event_report, spawn};
 static struct id *id_create(struct channel *channel)
 {
     device_add_hook(channel->hca, &hook);
+    resources_set_identifiers(walk_identifiers);
     if (mailbox_make_room(&channel->mailbox))
         return NULL;
     struct id *id = calloc(1, sizeof(*id));

@@ -33,6 +33,7 @@ struct id {
     uint32_t handle;
     uint64_t uid; /* librdmacm's own. 0 from a request until it is accepted. */
     enum id_state state;
+    uint32_t qp_number;         /* Once it has connected or accepted. */
     struct list events;         /* Unread. Those of a listener are its requests. */
     struct queued_event *spare; /* For an event that finds no memory. NULL while that is unread. */
     uint32_t events_read;
