@@ -197,8 +197,6 @@ static int connect_transport(struct qp *qp)
     if (qp->engine->index > 0 && qp->hca->ops->transport_on &&
         !(transport = qp->hca->ops->transport_on(transport, qp->engine)))
         return -ENOMEM;
-    if (qp->init.type == IBV_QPT_UD && !qp->init.transport && qp->hca->ops->expect_datagrams)
-        qp->hca->ops->expect_datagrams(qp->hca, qp->engine);
     int error = transport->create ? transport->create(transport, qp) : 0;
     if (!error)
         qp->transport = transport;

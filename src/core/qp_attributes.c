@@ -202,6 +202,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     qp->alternate_path = change.alternate_path;
     qp->has_alternate |= (mask & IBV_QP_ALT_PATH) != 0;
     qp_derive(qp);
+    if (mask & IBV_QP_QKEY && !qp->init.transport && qp->hca->ops->expect_datagrams)
+        qp->hca->ops->expect_datagrams(qp);
     qp_enter(qp, qp_next_state(qp, attr, mask), mask);
     if (migrates)
         qp_migrate(qp);

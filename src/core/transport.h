@@ -33,8 +33,8 @@ struct hca_ops {
     bool (*runs_in_parallel)(const struct settings *settings);
     /* The like of `transport` for the QPs of another engine, or NULL with a cause. */
     struct transport *(*transport_on)(struct transport *transport, struct engine *engine);
-    /* An engine has something that any host may send to, such as a UD QP. */
-    void (*expect_datagrams)(struct hca *hca, const struct engine *engine);
+    /* A UD QP has been given a Q_Key, with which others may send to it. */
+    void (*expect_datagrams)(const struct qp *qp);
     /* See device_refresh and port_route. */
     void (*refresh)(struct hca *hca);
     int (*resolve)(const struct port *port, uint8_t gid_index, struct path *path);

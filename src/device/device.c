@@ -95,11 +95,6 @@ static struct transport *transport_on(struct transport *transport, struct engine
     return ib->same_host || local_add_engine(adapter->local, ib) == 0 ? &ib->transport : NULL;
 }
 
-static void expect_datagrams(struct hca *hca, const struct engine *engine)
-{
-    wire_expect_packets_on(adapter_of(hca), &adapter_of(hca)->ibs[engine->index]);
-}
-
 static void revoke_key(struct hca *hca, uint32_t key)
 {
     if (adapter_of(hca)->local)
@@ -143,7 +138,7 @@ static int share_node(struct hca *hca, uint32_t node, int listener)
 {
     /* Requests for an XRC SRQ can come to a process that has no QP. */
     if (listener >= 0)
-        expect_datagrams(hca, hca_control(hca));
+        wire_expect_xrc(adapter_of(hca));
     return local_share_node(adapter_of(hca)->local, node, listener);
 }
 
@@ -153,7 +148,7 @@ static const struct hca_ops operations = {
     .xrc = &xrc_sharing,
     .runs_in_parallel = runs_in_parallel,
     .transport_on = transport_on,
-    .expect_datagrams = expect_datagrams,
+    .expect_datagrams = wire_expect_datagrams,
     .refresh = network_refresh,
     .resolve = network_resolve,
     .explain_absence = absence_explain,

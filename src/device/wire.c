@@ -64,10 +64,26 @@ void wire_expect_packets(struct adapter *adapter)
         roce_open(adapter->roce);
 }
 
-void wire_expect_packets_on(struct adapter *adapter, struct ib_transport *ib)
+void wire_expect_xrc(struct adapter *adapter)
 {
     if (adapter->roce)
-        roce_expect_packets(adapter->roce, ib);
+        roce_expect_packets(adapter->roce, &adapter->ib, true);
+}
+
+static _Thread_local uint32_t private_qkey;
+
+void wire_keep_private(uint32_t qkey)
+{
+    private_qkey = qkey;
+}
+
+void wire_expect_datagrams(const struct qp *qp)
+{
+    struct adapter *adapter = adapter_of(qp->hca);
+    bool private = private_qkey && qp->attr.qkey == private_qkey && !qp->hca->settings.wire;
+    private_qkey = 0;
+    if (adapter->roce)
+        roce_expect_packets(adapter->roce, &adapter->ibs[qp->engine->index], !private);
 }
 
 /* A multicast address has made the adapter serial, so any QP can use the control engine's links.

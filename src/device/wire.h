@@ -11,8 +11,14 @@ void wire_stop(struct adapter *adapter, bool forked);
  * opened, the user is told and this host still works. */
 void wire_expect_packets(struct adapter *adapter);
 
-/* The same when the packets are not for QP1, but for the engine that `ib` is on. */
-void wire_expect_packets_on(struct adapter *adapter, struct ib_transport *ib);
+/* The same when the packets are not for QP1, but for an XRC domain or a UD QP. */
+void wire_expect_xrc(struct adapter *adapter);
+void wire_expect_datagrams(const struct qp *qp);
+
+/* librdmacm asks for an identifier's Q_Key just before it gives that to the identifier's QP, and
+ * nothing else ties the two. After this call, the next UD QP that this thread gives `qkey` opens no
+ * port, as befits an identifier on loopback. 0 cancels that. */
+void wire_keep_private(uint32_t qkey);
 
 /* Routes a path on a RoCE port. `to_this_host` is false for multicast. */
 void wire_route(struct adapter *adapter, const struct path *path, bool to_this_host,

@@ -125,6 +125,17 @@ def test_loopback_listener_stays_private_and_clients_are_told(two_hosts, loopbac
     assert server.wait().explanations == []
 
 
+@pytest.mark.parametrize("loopback", ["127.0.0.1", "::1"])
+@pytest.mark.parametrize("options", ["", "--abi mlx4"])
+def test_datagram_service_on_loopback_opens_no_port(host, loopback, options):
+    trace = "strace -f -e trace=bind"
+    for process in run_pair(host, host, f"udaddy -b {loopback}", f"udaddy -s {loopback}", options,
+                            ready=listens_for_rdma_cm, wrapper=trace):
+        assert "bind(" in process.stderr and "htons(4791)" not in process.stderr
+    server, _ = run_pair(host, host, "ibv_ud_pingpong -g 0 -e -n 1", None, options, wrapper=trace)
+    assert "htons(4791)" in server.stderr
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_client_is_told_of_a_listener_in_another_fabric(host, family):
     host.serve("rping -s -a ::", "--fabric other", ready=listens_for_rdma_cm)

@@ -18,7 +18,8 @@ ERROR_COUNTER = """if True:
     from pyverbs import cq, device, enums, pd, qp
     context = device.Context(name="softhca0")
     queue = cq.CQ(context, 1)
-    listener = qp.QP(pd.PD(context), qp.QPInitAttr(enums.IBV_QPT_UD, scq=queue, rcq=queue))
+    kind = qp.QPInitAttr(enums.IBV_QPT_UD, scq=queue, rcq=queue)
+    listener = qp.QP(pd.PD(context), kind, qp.QPAttr())
     print("QP", listener.qp_num, flush=True)
     for _ in range(3000):
         with open("/sys/class/infiniband/softhca0/ports/1/counters/port_rcv_errors") as file:

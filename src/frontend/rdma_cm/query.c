@@ -4,6 +4,8 @@
 #include <infiniband/umad_sa.h>
 #include <string.h>
 
+#include "device/wire.h"
+
 static bool has_path(const struct id *id)
 {
     return id->state >= ID_ROUTE_RESOLVED && !hca_is_iwarp(id->endpoint.hca);
@@ -97,6 +99,7 @@ int command_init_qp_attr(struct call *call)
     int mask = error ? error : id->channel->manager->qp_attributes(&id->endpoint, &attributes);
     if (mask < 0)
         return mask;
+    wire_keep_private(address_is_loopback(&id->endpoint.local.ip) ? attributes.qkey : 0);
     call->out.qp_attributes = (struct ib_uverbs_qp_attr){
         .qp_attr_mask = (uint32_t)mask,
         .qp_state = attributes.qp_state,

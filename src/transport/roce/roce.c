@@ -69,7 +69,7 @@ struct link *roce_link(struct roce *roce)
     return &roce->endpoints[0]->link;
 }
 
-void roce_expect_packets(struct roce *roce, struct ib_transport *ib)
+void roce_expect_packets(struct roce *roce, struct ib_transport *ib, bool open_port)
 {
     struct endpoint *endpoint = endpoint_get(roce, ib);
     if (!endpoint) {
@@ -77,7 +77,7 @@ void roce_expect_packets(struct roce *roce, struct ib_transport *ib)
         return;
     }
     endpoint->receives = true;
-    if (roce_open(roce) == 0)
+    if (!open_port || roce_open(roce) == 0)
         endpoint_open(endpoint);
 }
 

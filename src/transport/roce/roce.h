@@ -22,8 +22,9 @@ int roce_open(struct roce *roce);
 /* Traffic needs the port. If another has it, tells the user, once. */
 void roce_explain_taken_port(struct roce *roce);
 
-/* Opens the port, and the socket of the engine that `ib` is on. The user hears of a failure. */
-void roce_expect_packets(struct roce *roce, struct ib_transport *ib);
+/* Gives the engine that `ib` is on a socket whenever the port is open. The user hears of a
+ * failure. */
+void roce_expect_packets(struct roce *roce, struct ib_transport *ib, bool open_port);
 
 /* The control engine's link. */
 struct link *roce_link(struct roce *roce);
