@@ -19,6 +19,9 @@ from programs import Comparison
 
 
 def verdict(comparison: Comparison, ratio: float) -> str:
+    if comparison.at_most is not None and comparison.at_least is not None:
+        met = comparison.at_least <= ratio <= comparison.at_most
+        return f"{comparison.at_least:g} to {comparison.at_most:g} {'met' if met else 'MISSED'}"
     if comparison.at_most is not None:
         return f"<= {comparison.at_most:g} {'met' if ratio <= comparison.at_most else 'MISSED'}"
     if comparison.at_least is not None:

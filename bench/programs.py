@@ -45,11 +45,16 @@ class Pair:
         client = self.client.start(
             f"{command} {self.server.address}", options, wrapper=second, env=env
         )
-        # Waiting in the kernel keeps this process off the two cores.
-        os.waitid(os.P_PID, client.pid, os.WEXITED | os.WNOWAIT)
-        assert client.status == 0, client.transcript()
+        output_of(client)
         server.wait()
         return client
+
+
+def output_of(process: Process) -> str:
+    """Waits for success, in the kernel, which keeps this process off the two cores."""
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    assert process.status == 0, process.transcript()
+    return process.stdout
 
 
 def two_cores() -> tuple[int, int]:
@@ -110,7 +115,4 @@ def tool(network: Network, name: str) -> Path:
 
 def figure(host: Host, command: str, options: str | None = None) -> float:
     """Runs a program that prints one number."""
-    process = host.start(f"timeout 120 {command}", options)
-    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-    assert process.status == 0, process.transcript()
-    return float(process.stdout)
+    return float(output_of(host.start(f"timeout 120 {command}", options)))

@@ -110,6 +110,14 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	Show up to 8 devices, with up to 4 ports each. The host's interfaces are
 	dealt out among the ports, and each goes down with its own.
 
+*--rate* _rate_
+	The speed of each port's link, such as 25gbit. The port reports a width and
+	speed to match. The default, 0, is no limit.
+
+*--delay* _time_, *--jitter* _time_
+	The link's delay each way, such as 20us, and how much that varies. Packets
+	stay in order.
+
 *--limit* _name_=_value_
 	Lower one of the device's limits. May be repeated. *softhca run --help*
 	lists the names. A value may end in K, M or G.

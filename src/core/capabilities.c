@@ -39,6 +39,7 @@ int device_init(struct device *device, struct hca *hca, uint32_t index)
                               .system_image_guid = make_guid(&hca->host, 0),
                               .vendor_id = models[hca->settings.abi].vendor_id,
                               .part_id = models[hca->settings.abi].part_id,
+                              .speed = link_speed_of(&hca->settings),
                               .port_count = (uint8_t)hca->settings.ports};
     list_init(&device->contexts);
     snprintf(device->name, sizeof(device->name), "softhca%u", index % MAX_DEVICES);
@@ -137,6 +138,21 @@ static void take_away(const struct settings *settings, struct ibv_device_attr_ex
     extended->xrc_odp_caps &= settings_lack(settings, FEATURE_XRC) ? 0 : paged;
 }
 
+static uint32_t paced_types(const struct hca *hca)
+{
+    uint32_t types =
+        1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND;
+    if (settings_lack(&hca->settings, FEATURE_UC))
+        types &= ~(1U << IBV_QPT_UC);
+    if (settings_lack(&hca->settings, FEATURE_UD))
+        types &= ~(1U << IBV_QPT_UD);
+    if (settings_lack(&hca->settings, FEATURE_XRC))
+        types &= ~(1U << IBV_QPT_XRC_SEND);
+    if (hca->settings.link == LINK_ROCE)
+        types |= 1U << IBV_QPT_RAW_PACKET;
+    return types & hca_rules(hca)->qp_types;
+}
+
 void device_query(const struct device *device, struct ibv_device_attr_ex *extended)
 {
     const struct settings *settings = &device->hca->settings;
@@ -158,6 +174,10 @@ void device_query(const struct device *device, struct ibv_device_attr_ex *extend
                          IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ},
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = SECOND / 1000, /* In kHz: a tick is a nanosecond. */
+        .packet_pacing_caps = {.qp_rate_limit_min = 1,
+                               .qp_rate_limit_max =
+                                   (uint32_t)(rate_bits(device->speed->rate) / 1000),
+                               .supported_qpts = paced_types(device->hca)},
         .max_dm_size = DEVICE_MEMORY_SIZE,
         .phys_port_cnt_ex = device->port_count,
     };

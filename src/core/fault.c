@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/random.h"
+#include "core/subnet.h"
 #include "diagnostics/report.h"
 
 _Static_assert((int)FAULT_OBJECT_MR == OBJECT_MR && (int)FAULT_OBJECT_CHANNEL == OBJECT_KINDS,
@@ -21,9 +22,7 @@ static bool admits_peer(const struct fault_rule *rule, const struct fault_subjec
         return false;
     if (rule->has_peer)
         return gid_equal(&rule->peer, subject->peer);
-    const struct in6_addr ip = gid_to_ip(subject->peer);
-    return cluster_find_address(subject->port->device->hca->settings.cluster->plan, &ip).host ==
-           rule->peer_host;
+    return port_find_peer(subject->port, subject->peer, subject->peer_lid).host == rule->peer_host;
 }
 
 /* A rule that names no object counts only the core's. */
@@ -210,9 +209,12 @@ int fault_check_creation(const struct device *device, enum fault_object object)
     return device->hca->faults && fault_refuses_creation(device, object) ? -ENOMEM : 0;
 }
 
-bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer)
+bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer,
+                      uint16_t peer_lid)
 {
-    return fault_strike(
-        port->device->hca, FAULT_PARTITION,
-        &(struct fault_subject){.port = port, .qp_number = qp_number, .peer = peer});
+    struct hca *hca = port->device->hca;
+    const struct fault_subject subject = {
+        .port = port, .qp_number = qp_number, .peer = peer, .peer_lid = peer_lid};
+    return fault_strike(hca, FAULT_PARTITION, &subject) ||
+           !subnet_connects(hca, port->lid, peer_lid);
 }

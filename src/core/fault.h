@@ -1,5 +1,6 @@
 /* Injected faults: the rules that a process has been given, and what they strike.
- * hca->faults is NULL while there are none, and that is all that a hot path looks at. */
+ * hca->faults is NULL while there are none, and no cuts in a cluster's subnet, and that is all that
+ * a hot path looks at. */
 #pragma once
 
 #include "core/qp.h"
@@ -30,6 +31,7 @@ struct fault_subject {
     const struct device *device;
     const struct port *port;
     const union ibv_gid *peer;
+    uint16_t peer_lid;
     uint32_t qp_number;
     enum fault_operation operation;
     enum fault_object object;
@@ -75,12 +77,16 @@ int fault_check_creation(const struct device *device, enum fault_object object);
 
 /* Each gives a cause when it returns true. */
 COLD bool fault_refuses_creation(const struct device *device, enum fault_object object);
-COLD bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer);
+COLD bool fault_partitions(const struct port *port, uint32_t qp_number, const union ibv_gid *peer,
+                           uint16_t peer_lid);
 
 /* fault_schedule.c: giving rules, and the faults that act by themselves. */
 
 /* Adds the rules in `text`, or none of them. What they do at once is done on return. */
 int faults_add(struct hca *hca, const char *text);
+
+/* Looks again at whether the cluster has cuts. */
+int faults_review(struct hca *hca);
 
 /* Whether some rule will act later, which takes the background thread. */
 bool faults_are_timed(const struct hca *hca);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/fault.h"
+#include "core/subnet.h"
 #include "core/transport.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/site.h"
@@ -191,13 +192,37 @@ static void keep_own(const struct hca *hca, struct fault_rules *rules)
     rules->count = kept;
 }
 
-static int add_all(struct hca *hca, const struct fault_rules *rules)
+/* On Ethernet it is the cluster's network that makes the cuts. */
+static bool must_obey_cuts(const struct hca *hca)
+{
+    return subnet_spans_cluster(hca) && hca->settings.cluster->state->has_cuts;
+}
+
+static int begin_faults(struct hca *hca)
 {
     hca_serialize(hca);
     if (!hca->faults && !(hca->faults = calloc(1, sizeof(*hca->faults))))
         return refuse(ENOMEM, "there is no memory for the rules");
     hca->has_had_faults = true;
     hca_recall_grants(hca);
+    return 0;
+}
+
+int faults_review(struct hca *hca)
+{
+    if (must_obey_cuts(hca))
+        return begin_faults(hca);
+    if (hca->faults && hca->faults->count == 0) {
+        free(hca->faults);
+        hca->faults = NULL;
+    }
+    return 0;
+}
+
+static int add_all(struct hca *hca, const struct fault_rules *rules)
+{
+    if (begin_faults(hca))
+        return -ENOMEM;
     uint64_t now = hca_now(hca);
     for (uint32_t i = 0; i < rules->count; i++) {
         if (rules->rules[i].kind == FAULT_CLEAR)
@@ -205,11 +230,7 @@ static int add_all(struct hca *hca, const struct fault_rules *rules)
         else
             add(hca, &rules->rules[i], now);
     }
-    if (hca->faults->count == 0) {
-        free(hca->faults);
-        hca->faults = NULL;
-    }
-    return 0;
+    return faults_review(hca);
 }
 
 int faults_add(struct hca *hca, const char *text)

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "core/interfaces.h"
 #include "core/strict/strict.h"
+#include "core/subnet.h"
 #include "core/transport.h"
 
 int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *settings,
@@ -29,12 +30,15 @@ int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *
             return error;
         }
     }
+    for (uint32_t i = 0; i < settings->devices && subnet_spans_cluster(hca); i++)
+        subnet_place_device(&hca->devices[i], settings->cluster->host);
     interfaces_follow(hca);
     return 0;
 }
 
 void hca_destroy(struct hca *hca)
 {
+    subnet_free_images(hca);
     for (uint32_t i = 0; i < hca->settings.devices; i++)
         free(hca->devices[i].ports);
     strict_stop(hca);

@@ -42,10 +42,11 @@ struct hca {
     const struct hca_ops *ops; /* core/transport.h */
     struct strict *strict;     /* NULL without --strict. */
     uint64_t (*clock)(void);
-    uint32_t node;              /* 0 until ops->start has claimed one. */
-    uint64_t random;            /* For base/random.h. */
-    struct faults *faults;      /* core/fault.h */
-    atomic_bool has_had_faults; /* A hint, for those who hold no lock. */
+    uint32_t node;                 /* 0 until ops->start has claimed one. */
+    uint64_t random;               /* For base/random.h. */
+    struct faults *faults;         /* core/fault.h */
+    atomic_bool has_had_faults;    /* A hint, for those who hold no lock. */
+    struct delay_line *delay_line; /* For arriving packets, if the link is shaped (core/delay.h). */
     struct table qps[ENGINE_COUNT], srqs, keys;
     struct key_cipher cipher;
     struct list groups; /* core/multicast.h */
@@ -57,6 +58,7 @@ struct hca {
     uint64_t locked_bytes, device_memory_bytes;
     struct settings settings;
     struct host host;
+    struct device *images; /* Of the other devices of a cluster's subnet (core/subnet.h). */
     struct device devices[MAX_DEVICES]; /* settings.devices of them. */
 };
 

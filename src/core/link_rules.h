@@ -7,6 +7,9 @@
 
 #define OPCODE(name) (1U << IBV_WR_##name)
 
+/* The preamble, the header, the FCS and the gap. */
+#define ETHERNET_OVERHEAD 38
+
 struct link_rules {
     const char *name;
     enum ibv_node_type node_type;
@@ -16,6 +19,7 @@ struct link_rules {
     uint32_t opcodes;  /* A bit for each enum ibv_wr_opcode. */
     int read_sges;     /* The most that a READ can have, whatever its QP allows. */
     uint32_t read_sink_access;
+    uint32_t overhead; /* The bytes that the link carries with each packet, gaps included. */
     /* A QP is a stream: only a connection takes it to RTS, SQD closes that, and it has no path. */
     bool streams;
 };

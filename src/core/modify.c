@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/object.h"
+#include "core/subnet.h"
 
 void device_modify(struct device *device, const char description[NODE_DESCRIPTION_SIZE],
                    const uint64_t *system_image_guid)
@@ -10,12 +10,14 @@ void device_modify(struct device *device, const char description[NODE_DESCRIPTIO
     if (description) {
         memset(device->description, 0, sizeof(device->description));
         memcpy(device->description, description, strnlen(description, NODE_DESCRIPTION_SIZE));
+        if (subnet_spans_cluster(device->hca))
+            subnet_publish_description(device, device->description);
     }
     if (system_image_guid)
         device->system_image_guid = *system_image_guid;
 }
 
-void port_modify(struct port *port, const struct port_change *change)
+void port_apply(struct port *port, const struct port_change *change)
 {
     port->capabilities =
         (port->capabilities | change->set_capabilities) & ~change->clear_capabilities;
@@ -29,4 +31,16 @@ void port_modify(struct port *port, const struct port_change *change)
     }
     if (change->state != IBV_PORT_NOP)
         port_set_state(port, change->state);
+}
+
+/* Capabilities stand for what a process serves, and so end with it. */
+void port_modify(struct port *port, const struct port_change *change)
+{
+    if (!subnet_spans_cluster(port->device->hca)) {
+        port_apply(port, change);
+        return;
+    }
+    port_apply(port, &(struct port_change){.set_capabilities = change->set_capabilities,
+                                           .clear_capabilities = change->clear_capabilities});
+    subnet_publish_port(port, change);
 }

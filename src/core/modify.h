@@ -1,4 +1,5 @@
-/* Modify-device and modify-port, as they apply to this process's view of the adapter. */
+/* Modify-device and modify-port, as they apply to this process's view of the adapter and, in a
+ * cluster's subnet, to everyone's. */
 #pragma once
 
 #include "core/port.h"
@@ -19,3 +20,6 @@ struct port_change {
 
 /* Raises the events that follow from it. */
 void port_modify(struct port *port, const struct port_change *change);
+
+/* The same, for this process alone. */
+void port_apply(struct port *port, const struct port_change *change);

@@ -3,10 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/hca.h"
+#include "core/subnet.h"
 #include "core/transport.h"
 
-#define IB_LMC            2
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 /* Full and limited members of three partitions, so that a program can try each case. */
@@ -21,6 +20,10 @@ void port_init(struct port *port, struct device *device, uint8_t number)
                           .chosen_state = IBV_PORT_ACTIVE,
                           .guid = device->guid + number,
                           .capabilities = IBV_PORT_CM_SUP};
+    if (cluster_has_ports_of(settings))
+        port->place =
+            (struct cluster_place){settings->cluster->host,
+                                   cluster_rail_of(settings->cluster->plan, device->index, number)};
     memcpy(port->pkeys, default_pkeys, sizeof(default_pkeys));
     if (settings->link != LINK_IB) {
         port->capabilities |= IBV_PORT_IP_BASED_GIDS;
@@ -28,9 +31,11 @@ void port_init(struct port *port, struct device *device, uint8_t number)
     }
     port->capabilities |=
         IBV_PORT_AUTO_MIGR_SUP | IBV_PORT_SYS_IMAGE_GUID_SUP | IBV_PORT_EXTENDED_SPEEDS_SUP;
+    if (link_speed_is_past_edr(device->speed))
+        port->capabilities |= IBV_PORT_CAP_MASK2_SUP;
     port->active_mtu = mtu_within(settings->limits.max_mtu);
-    port->lmc = IB_LMC;
-    port->lid = (uint16_t)((device->index * MAX_PORTS + number) << IB_LMC);
+    port->lmc = SUBNET_LMC;
+    port->lid = (uint16_t)((device->index * MAX_PORTS + number) << SUBNET_LMC);
     port->gid_count = 1;
     port->gids[0].type = IBV_GID_TYPE_IB;
     port->gids[0].gid.global.subnet_prefix = htobe64(LINK_LOCAL_PREFIX);
@@ -69,7 +74,9 @@ static uint8_t physical_state(const struct port *port)
 {
     if (port->state != IBV_PORT_DOWN)
         return PHYSICAL_LINK_UP;
-    return port->no_carrier && port->interface.down ? PHYSICAL_DISABLED : PHYSICAL_POLLING;
+    return port->disabled || (port->no_carrier && port->interface.down && !port->lid)
+               ? PHYSICAL_DISABLED
+               : PHYSICAL_POLLING;
 }
 
 void port_query(const struct port *port, struct ibv_port_attr *attr)
@@ -87,15 +94,18 @@ void port_query(const struct port *port, struct ibv_port_attr *attr)
         .qkey_viol_cntr = saturate_16(port->counters.values[COUNTER_BAD_QKEY]),
         .pkey_tbl_len = PKEY_TABLE_SIZE,
         .lid = port->lid,
-        .sm_lid = hca->devices[0].ports[0].lid,
+        .sm_lid = subnet_spans_cluster(hca) ? SWITCH_LID : hca->devices[0].ports[0].lid,
         .lmc = port->lmc,
         .max_vl_num = 1,
         .subnet_timeout = link == LINK_IB ? 18 : 0,
-        .active_width = WIDTH_4X,
-        .active_speed = SPEED_EDR,
+        .active_width = port_speed(port)->width,
+        .active_speed = port_speed(port)->speed,
         .phys_state = physical_state(port),
         .link_layer = link == LINK_IB ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
         .flags = link == LINK_ROCE ? IBV_QPF_GRH_REQUIRED : 0,
+        .port_cap_flags2 = port->capabilities & IBV_PORT_CAP_MASK2_SUP
+                               ? IBV_PORT_LINK_SPEED_HDR_SUP | IBV_PORT_LINK_SPEED_NDR_SUP
+                               : 0,
     };
 }
 
@@ -108,6 +118,15 @@ int port_gid(const struct port *port, uint32_t index, const struct gid_entry **e
                       port_gid_is_used(port, 0) ? gid_text(&port->gids[0].gid).text : "not either");
     *entry = &port->gids[index];
     return 0;
+}
+
+struct cluster_place port_find_peer(const struct port *port, const union ibv_gid *gid, uint16_t lid)
+{
+    const struct hca *hca = port->device->hca;
+    if (lid || !hca->settings.cluster)
+        return subnet_find_lid(hca, lid);
+    const struct in6_addr ip = gid_to_ip(gid);
+    return cluster_find_address(hca->settings.cluster->plan, &ip);
 }
 
 int port_find_gid(const struct port *port, const union ibv_gid *gid)
@@ -130,6 +149,8 @@ void device_refresh(const struct device *device)
 {
     if (device->hca->ops->refresh)
         device->hca->ops->refresh(device->hca);
+    if (subnet_spans_cluster(device->hca))
+        subnet_follow(&device->hca->devices[device->index]);
 }
 
 bool device_can_go_down(const struct device *device)
@@ -137,7 +158,7 @@ bool device_can_go_down(const struct device *device)
     for (uint8_t i = 0; i < device->port_count; i++)
         if (device->ports[i].dedicated)
             return true;
-    return false;
+    return subnet_spans_cluster(device->hca);
 }
 
 static void update_state(struct port *port)

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "base/list.h"
+#include "core/speed.h"
 #include "diagnostics/counters.h"
 #include "engine/engine.h"
+#include "os/cluster.h"
 #include "os/host.h"
 #include "os/settings.h"
 #include "wire/packet.h"
@@ -13,13 +15,6 @@
 #define PKEY_FULL       0x8000U
 #define LID_MULTICAST   0xc000U
 #define LID_PERMISSIVE  0xffffU
-
-/* Every port is a 4X link at EDR: PortInfo's codes for those, and its rate in Gb/s. */
-#define WIDTH_4X       2
-#define SPEED_EDR      32
-#define PORT_GIGABITS  100
-#define PORT_RATE      IBV_RATE_100_GBPS
-#define PORT_LINK_NAME "4X EDR"
 
 /* A port answers a MAD within 4.096 us times 2 to this power. */
 #define PORT_RESPONSE_TIME 16
@@ -54,6 +49,15 @@ struct port {
     struct gid_entry gids[GID_TABLE_SIZE];
     uint16_t pkeys[PKEY_TABLE_SIZE];
 
+    struct cluster_place place; /* Nowhere, unless it is a rail of a cluster's host. */
+    struct link_load load;      /* Of this process alone, for a port that is nowhere. */
+
+    /* In a cluster's subnet: what subnet_follow has last read. */
+    bool disabled;
+    struct {
+        uint32_t downs, pkey_resets, qkey_resets;
+    } seen;
+
     /* On Ethernet. core/interfaces.h explains these. */
     struct host_interface interface; /* The one whose name and MTU it shows. */
     bool dedicated, no_carrier;
@@ -72,8 +76,10 @@ struct device {
     char description[65];
     uint64_t guid, system_image_guid;
     uint32_t vendor_id, part_id;
+    const struct link_speed *speed;
     struct list contexts;
     uint8_t port_count;
+    uint8_t switch_size; /* Only the image of a switch has it: the ports besides its own. */
     struct port *ports;
 };
 
@@ -103,6 +109,15 @@ static inline bool port_has_lid(const struct port *port, uint16_t lid)
 static inline uint8_t port_path_bits(const struct port *port, uint16_t lid)
 {
     return (uint8_t)(lid & ((1U << port->lmc) - 1));
+}
+
+/* The port of a cluster that has a LID or, if that is 0, a GID. */
+struct cluster_place port_find_peer(const struct port *port, const union ibv_gid *gid,
+                                    uint16_t lid);
+
+static inline const struct link_speed *port_speed(const struct port *port)
+{
+    return port->device->speed;
 }
 
 /* The index of a GID, or -1. */

@@ -47,6 +47,7 @@ struct qp {
     bool draining;      /* In SQD, with requests under way. */
     bool established;   /* A request has arrived since RTR. */
     bool has_alternate; /* Of a path. */
+    bool paced;         /* Some rate holds for what it sends (core/pacer.h). */
     uint32_t opcodes;   /* A bit for each enum ibv_wr_opcode that it can post. */
     struct send_queue sq;
     struct receive_queue rq;

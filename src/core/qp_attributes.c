@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "core/fault.h"
+#include "core/pacer.h"
 #include "core/qp_states.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
@@ -40,6 +41,8 @@ static int check_values(const struct qp *qp, const struct ibv_qp_attr *attr, int
         {IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic,
          limits->max_qp_rd_atom},
         {IBV_QP_PATH_MIG_STATE, "path_mig_state", attr->path_mig_state, IBV_MIG_ARMED},
+        {IBV_QP_RATE_LIMIT, "rate_limit", attr->rate_limit,
+         (uint32_t)(rate_bits(qp->object.context->device->speed->rate) / 1000)},
     };
     for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
         if (mask & ranges[i].bit && check_at_most(ranges[i].name, ranges[i].value, ranges[i].limit))
@@ -97,6 +100,8 @@ static void merge(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int ma
         to->path_mig_state = from->path_mig_state;
     if (mask & IBV_QP_DEST_QPN)
         to->dest_qp_num = from->dest_qp_num;
+    if (mask & IBV_QP_RATE_LIMIT)
+        to->rate_limit = from->rate_limit;
     if (mask & IBV_QP_ALT_PATH) {
         to->alt_ah_attr = from->alt_ah_attr;
         to->alt_pkey_index = from->alt_pkey_index;
@@ -118,8 +123,6 @@ static int prepare(const struct qp *qp, const struct ibv_qp_attr *attr, int mask
                    struct change *change)
 {
     enum ibv_qp_state next = qp_next_state(qp, attr, mask);
-    if (mask & IBV_QP_RATE_LIMIT)
-        return refuse(EOPNOTSUPP, "the device has no packet pacing");
     int error = qp_check_transition(qp, next, mask);
     if (!error)
         error = check_values(qp, attr, mask);
@@ -144,6 +147,7 @@ void qp_derive(struct qp *qp)
     qp->port = &device->ports[qp->attr.port_num ? qp->attr.port_num - 1 : 0];
     qp->pkey = qp->port->pkeys[qp->attr.pkey_index];
     qp->mtu = (uint16_t)mtu_bytes(qp->attr.path_mtu ? qp->attr.path_mtu : qp->port->active_mtu);
+    qp->paced = pacer_rate(qp, true) != 0;
 }
 
 static void take_alternate(struct qp *qp)

@@ -103,6 +103,7 @@ static const char *const attribute_names[] = {
     "PATH_MIG_STATE",
     "CAP",
     "DEST_QPN",
+    [25] = "RATE_LIMIT",
 };
 
 int qp_relevant_attributes(const struct qp *qp, int mask)
@@ -132,7 +133,7 @@ static int blame(const struct qp *qp, enum ibv_qp_state next, const char *verb, 
     for (unsigned bit = 0; bit < 32; bit++) {
         size_t used = strlen(names);
         const char *comma = used ? ", " : "";
-        if (mask >> bit & 1 && bit < ARRAY_SIZE(attribute_names))
+        if (mask >> bit & 1 && bit < ARRAY_SIZE(attribute_names) && attribute_names[bit])
             snprintf(names + used, sizeof(names) - used, "%sIBV_QP_%s", comma,
                      attribute_names[bit]);
         else if (mask >> bit & 1)
@@ -181,6 +182,9 @@ int qp_check_transition(const struct qp *qp, enum ibv_qp_state next, int mask)
     int allowed = IBV_QP_STATE | required | attributes_for(qp, &transition->optional);
     if (!is_stop(qp, next) && qp->state != IBV_QPS_RESET && qp->init.type != IBV_QPT_XRC_RECV)
         allowed |= IBV_QP_CAP;
+    bool sends = qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS;
+    if (sends && next == IBV_QPS_RTS && qp->init.type != IBV_QPT_XRC_RECV)
+        allowed |= IBV_QP_RATE_LIMIT;
     if (required & ~mask)
         return blame(qp, next, "needs", (unsigned)(required & ~mask));
     return mask & ~allowed ? blame(qp, next, "does not take", (unsigned)(mask & ~allowed)) : 0;

@@ -44,6 +44,8 @@ struct hca_ops {
     void (*revoke)(struct hca *hca, uint32_t key);
     /* A fault has unplugged the device. */
     void (*announce_removal)(struct device *device);
+    /* Has the other processes of a cluster's host call subnet_follow. */
+    void (*announce_change)(struct hca *hca, uint32_t host);
     /* See hca_recall_grants. */
     void (*recall_grants)(struct hca *hca);
     /* This process has gained its first, or lost its last, member of a multicast group. */

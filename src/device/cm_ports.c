@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/digest.h"
+#include "core/subnet.h"
 #include "device/cm_blocks.h"
 #include "device/device.h"
 #include "device/signpost.h"
@@ -316,15 +317,15 @@ struct cm_endpoint *cm_ports_find_listener(const struct cm_message *request)
     return NULL;
 }
 
-int cm_ports_find_node(const struct hca *hca, const struct cm_message *request)
+int cm_ports_find_node(const struct hca *hca, uint16_t lid, const struct cm_message *request)
 {
-    if (cm_ports_find_listener(request))
+    if (!subnet_is_elsewhere(hca, lid) && cm_ports_find_listener(request))
         return (int)hca->node;
     struct cm_name names[3];
     int count = names_for(hca, request, names);
     int node = 0;
     for (int i = 0; i < count && !node; i++)
-        node = signpost_follow(hca, names[i].text);
+        node = signpost_follow(hca, lid, names[i].text);
     return node;
 }
 

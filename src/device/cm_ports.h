@@ -22,7 +22,7 @@ int cm_ports_listen(struct cm_endpoint *endpoint);
 struct cm_endpoint *cm_ports_find_listener(const struct cm_message *request);
 
 /* The node of the process that listens for it, 0 if none does, or a negative errno. */
-int cm_ports_find_node(const struct hca *hca, const struct cm_message *request);
+int cm_ports_find_node(const struct hca *hca, uint16_t lid, const struct cm_message *request);
 
 /* Nothing listens for a request on this host. If some binding came close, such as another user's,
  * records that as the cause and returns true. */

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "core/interfaces.h"
+#include "core/subnet.h"
 #include "device/cm_ports.h"
 #include "device/gsi.h"
 #include "device/wire.h"
@@ -73,6 +74,7 @@ static struct cm_route route_of(const struct mad *mad)
         .ca_guid = port->device->guid,
         .port_mtu = (uint8_t)mtu,
         .same_host = mad->source_node != 0,
+        .crosses_switch = subnet_is_elsewhere(port->device->hca, mad->path.source_lid),
         .node = mad->source_node,
     };
     memcpy(&route.path.source_gid, &mad->path.destination, sizeof(route.path.source_gid));
@@ -93,9 +95,9 @@ static bool answer_for_absent(const struct mad *mad, const struct cm_message *me
 }
 
 /* A request whose listener cannot be looked for is dropped, and its sender tries again. */
-static int find_node(const struct cm_message *request)
+static int find_node(uint16_t lid, const struct cm_message *request)
 {
-    int node = cm_ports_find_node(&service.adapter->hca, request);
+    int node = cm_ports_find_node(&service.adapter->hca, lid, request);
     if (node < 0)
         explain("a connection request is held up");
     return node;
@@ -109,7 +111,8 @@ static void send_message(struct cm *cm, struct cm_route *route, const struct cm_
         gsi_send(&mad, 0);
         return;
     }
-    int node = !route->node && cm_is_request(message) ? find_node(message) : (int)route->node;
+    int node = !route->node && cm_is_request(message) ? find_node(mad.path.destination_lid, message)
+                                                      : (int)route->node;
     if (node < 0)
         return;
     route->node = (uint32_t)node;
@@ -127,7 +130,7 @@ static int addressee(const struct cm_route *route, const struct cm_message *mess
     if (cm_knows_request(&service.cm, route, message))
         return (int)service.cm.node;
     struct passed_request *passed = &service.passed[message->local_id % ARRAY_SIZE(service.passed)];
-    int node = cm_is_request(message) ? find_node(message) : 0;
+    int node = cm_is_request(message) ? find_node(0, message) : 0;
     if (node < 0)
         return node;
     if (node)
@@ -194,9 +197,10 @@ static void explain_silence(struct cm *cm, const struct cm_route *route)
     snprintf(so_far, sizeof(so_far), "%s", cause_text());
     const struct mad mad = mad_for(route);
     const struct route way = gsi_route(&mad);
-    if (route->same_host)
+    if (route->same_host &&
+        subnet_connects(&service.adapter->hca, mad.path.source_lid, mad.path.destination_lid))
         cause_set("the peer is stopped, or its listener's backlog is full");
-    else if (way.link && way.link->ops->explain_silence)
+    else if (!route->same_host && way.link && way.link->ops->explain_silence)
         way.link->ops->explain_silence(way.link, &way, &mad.path);
     cause_set("%s: %s", so_far, cause_text());
 }
@@ -211,7 +215,7 @@ static void explain_absence(struct cm *cm, const struct cm_route *route,
         cause_set("%s; or the listener there is bound to loopback, which softhca keeps private, or "
                   "runs with --local or as another user or fabric than has its UDP port",
                   nothing);
-    else if (!cm_ports_explain_absence(hca, request))
+    else if (route->crosses_switch || !cm_ports_explain_absence(hca, request))
         cause_set("%s", nothing);
 }
 
@@ -285,6 +289,7 @@ static int connect_to(struct cm_endpoint *endpoint, const struct rdma_conn_param
     if (!way.link)
         return -ENETUNREACH;
     route.same_host = way.link->same_host;
+    route.crosses_switch = subnet_is_elsewhere(endpoint->hca, mad.path.destination_lid);
     return cm_connect(&service.cm, endpoint, &route, parameters);
 }
 

@@ -62,7 +62,7 @@ static int answer(struct question *question, struct reply *reply, int *fd)
         question->rules[sizeof(question->rules) - 1] = 0;
         return faults_add(control.hca, question->rules);
     case QUESTION_CUTS:
-        return 0;
+        return faults_review(control.hca);
     default:
         return refuse(EINVAL, "there is no question of kind %u", question->kind);
     }

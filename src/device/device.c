@@ -11,6 +11,7 @@
 #include "device/cm_service.h"
 #include "device/control.h"
 #include "device/gsi.h"
+#include "device/management.h"
 #include "device/network.h"
 #include "device/route.h"
 #include "device/thread.h"
@@ -38,7 +39,11 @@ static int start(struct hca *hca)
         error = wire_start(adapter);
     if (!error)
         error = control_start(hca);
+    /* Whatever the cluster does from now on, it will tell this process. */
+    if (!error)
+        error = faults_review(hca);
     if (!error) {
+        management_follow(hca);
         gsi_start(adapter);
         cm_service_start(adapter);
         error = thread_start(adapter);
@@ -72,7 +77,18 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
 static bool runs_in_parallel(const struct settings *settings)
 {
     return !settings->strict && !settings->capture && settings->abi == ABI_NATIVE &&
-           settings->link != LINK_IWARP;
+           settings->link != LINK_IWARP && !settings_shape_link(settings);
+}
+
+static void serve_after_delay(struct delay_line *line)
+{
+    struct adapter *adapter = container_of(line, struct adapter, delay_line);
+    for (struct ib_transport *ib = adapter->ibs; ib < adapter->ibs + ENGINE_COUNT; ib++) {
+        if (ib->same_host)
+            ib_serve(ib->same_host);
+        if (ib->wire)
+            ib_serve(ib->wire);
+    }
 }
 
 static void start_ib(struct adapter *adapter, struct engine *engine)
@@ -153,6 +169,7 @@ static const struct hca_ops operations = {
     .resolve = network_resolve,
     .explain_absence = absence_explain,
     .revoke = revoke_key,
+    .announce_change = management_announce,
     .announce_removal = announce_removal,
     .recall_grants = recall_grants,
     .join = join,
@@ -216,6 +233,7 @@ static void after_fork_in_child(void)
     if (hca->strict)
         strict_after_fork(hca);
     faults_after_fork(hca);
+    delay_line_clear(&adapter->delay_line);
     for (struct ib_transport *ib = adapter->ibs; ib < adapter->ibs + ENGINE_COUNT; ib++)
         if (ib->hca)
             ib_forget_delayed(ib);
@@ -259,6 +277,9 @@ static int create(struct adapter *adapter)
     if (error)
         return error;
     list_init(&adapter->hooks);
+    delay_line_init(&adapter->delay_line, &adapter->hca, serve_after_delay);
+    if (settings_shape_link(&settings))
+        adapter->hca.delay_line = &adapter->delay_line;
     start_ib(adapter, hca_control(&adapter->hca));
     iwarp_transport_init(&adapter->iwarp, &adapter->hca);
     ethernet_init(&adapter->ethernet, &adapter->ib);

@@ -1,6 +1,7 @@
 /* The process's one adapter, put together from the core, the protocols and the transports. */
 #pragma once
 
+#include "core/delay.h"
 #include "os/mailbox.h"
 #include "protocol/ethernet/ethernet.h"
 #include "transport/iwarp/iwarp.h"
@@ -25,6 +26,7 @@ struct adapter {
     struct local *local;    /* The control engine's. NULL until hca_start. */
     struct roce *roce;      /* NULL until then too, and if RoCE packets cannot leave the host. */
     struct link everywhere; /* Both of them, for multicast. */
+    struct delay_line delay_line;
     struct list hooks;
     uint16_t mad_agents; /* How many were ever registered. It tells their transactions apart. */
     _Atomic uint64_t wakes_at; /* When the background thread's sleep ends, or 0. */

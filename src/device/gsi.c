@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/fault.h"
 #include "core/interfaces.h"
+#include "core/subnet.h"
 #include "device/management.h"
 #include "diagnostics/capture_packet.h"
 #include "wire/path.h"
@@ -152,22 +153,29 @@ int gsi_pass(const struct mad *mad, uint32_t node)
     return send_or_queue(mad, node);
 }
 
-void gsi_pass_to_others(const struct mad *mad)
+bool gsi_is_for_elsewhere(const struct mad *mad)
 {
+    return subnet_is_elsewhere(&gsi.adapter->hca, mad->path.destination_lid);
+}
+
+void gsi_pass_to_others(const struct mad *mad, uint32_t host)
+{
+    const struct hca *hca = &gsi.adapter->hca;
     struct mad copy = *mad;
-    copy.source_node = gsi.adapter->hca.node;
+    copy.source_node = hca->node;
     for (uint32_t node = NODE_FIRST; node <= NODE_LAST; node++)
-        if (node != copy.source_node)
+        if (node != hca->node && (!subnet_spans_cluster(hca) ||
+                                  cluster_node_at(hca->settings.cluster, node).host == host))
             gsi_pass(&copy, node);
 }
 
 /* The subnet's own agents are on this side of any partition. */
-static bool is_partitioned(const struct mad *mad, const union ibv_gid *peer)
+static bool is_partitioned(const struct mad *mad, const union ibv_gid *peer, uint16_t lid)
 {
     struct mad_header header;
     return unlikely(gsi.adapter->hca.faults) && mad_header_decode(&header, mad->bytes) == 0 &&
            header.management_class == UMAD_CLASS_CM &&
-           fault_partitions(gsi_port_of(mad), GSI_QP_NUMBER, peer);
+           fault_partitions(gsi_port_of(mad), GSI_QP_NUMBER, peer, lid);
 }
 
 int gsi_send(const struct mad *mad, uint32_t node)
@@ -175,8 +183,10 @@ int gsi_send(const struct mad *mad, uint32_t node)
     struct port *port = gsi_port_of(mad);
     if (port->state != IBV_PORT_ACTIVE && mad->destination_qp != SMI_QP_NUMBER)
         return refuse(ENETDOWN, "port %u is down", port->number);
-    if (is_partitioned(mad, &mad->path.destination))
+    if (is_partitioned(mad, &mad->path.destination, mad->path.destination_lid))
         return 0;
+    if (!subnet_connects(&gsi.adapter->hca, mad->path.source_lid, mad->path.destination_lid))
+        return -ENETDOWN;
     const struct link *link = gsi_route(mad).link;
     if (mad->destination_qp > GSI_QP_NUMBER || !link || !link->same_host)
         return send_or_queue(mad, 0);
@@ -186,6 +196,7 @@ int gsi_send(const struct mad *mad, uint32_t node)
     }
     struct mad arriving = *mad;
     arriving.source_node = gsi.adapter->hca.node;
+    arriving.addressed = false;
     find_port(&arriving);
     return gsi_pass(&arriving, node ? node : arriving.source_node);
 }
@@ -226,12 +237,13 @@ static void dispatch(const struct mad *mad)
         return;
     }
     bool down = port->state != IBV_PORT_ACTIVE && header.management_class == UMAD_CLASS_CM;
-    if (down || is_partitioned(mad, &mad->path.source)) {
+    if (down || is_partitioned(mad, &mad->path.source, mad->path.source_lid)) {
         port_tally(port, COUNTER_RECEIVE_DISCARDS, 1);
         return;
     }
     list_for_each (struct gsi_agent, agent, &gsi.agents, link)
-        if (agent_takes(agent, &header) && agent->receive(agent, mad))
+        if (agent_takes(agent, &header) && (agent->stands_in || !gsi_is_for_elsewhere(mad)) &&
+            agent->receive(agent, mad))
             return;
     port_tally(port, COUNTER_RECEIVE_DISCARDS, 1);
     answer_unsupported(mad, &header);
@@ -271,7 +283,8 @@ static void receive_packet(struct ib_transport *ib, const struct packet *packet)
     if (!packet->path)
         return;
     struct mad mad = mad_of(packet);
-    bool ours = find_port(&mad) || mad.path.destination_lid == LID_PERMISSIVE;
+    bool ours =
+        find_port(&mad) || mad.path.destination_lid == LID_PERMISSIVE || gsi_is_for_elsewhere(&mad);
     enum counter fault = ours ? check_packet(gsi_port_of(&mad), packet) : COUNTER_RECEIVE_DISCARDS;
     if (fault != COUNTER_COUNT) {
         port_tally(gsi_port_of(&mad), fault, 1);
@@ -283,6 +296,42 @@ static void receive_packet(struct ib_transport *ib, const struct packet *packet)
     hca_unlock(ib->hca);
 }
 
+/* On a shaped link, these keep their places among the packets. */
+struct arrival {
+    struct delayed delayed;
+    uint32_t ended_node; /* Unless 0, it stands for the end of that process. */
+    struct mad mad;
+};
+
+static void report_death(uint32_t node)
+{
+    list_for_each (struct gsi_agent, agent, &gsi.agents, link)
+        if (agent->process_ended)
+            agent->process_ended(agent, node);
+}
+
+static void deliver(struct delayed *delayed)
+{
+    const struct arrival *arrival = container_of(delayed, struct arrival, delayed);
+    hca_lock(&gsi.adapter->hca);
+    if (arrival->ended_node)
+        report_death(arrival->ended_node);
+    else
+        dispatch(&arrival->mad);
+    hca_unlock(&gsi.adapter->hca);
+}
+
+/* Returns whether it will be delivered later. */
+static bool delay(uint32_t ended_node, const struct mad *mad)
+{
+    struct delay_line *line = gsi.adapter->hca.delay_line;
+    struct arrival *arrival =
+        line ? delay_line_add(line, MAD_SIZE, sizeof(*arrival), deliver) : NULL;
+    if (arrival)
+        *arrival = (struct arrival){arrival->delayed, ended_node, *mad};
+    return arrival;
+}
+
 static void receive_message(void *argument, uint32_t node, const void *data, uint32_t length)
 {
     const struct hca *hca = argument;
@@ -290,18 +339,22 @@ static void receive_message(void *argument, uint32_t node, const void *data, uin
     if (length != sizeof(mad))
         return;
     memcpy(&mad, data, sizeof(mad));
+    /* One that is only being passed on has crossed its link already. */
+    bool crosses_link = !mad.addressed && mad.source_node == node && mad.bytes[1] == UMAD_CLASS_CM;
     mad.addressed = true;
     if (mad.device_index >= hca->settings.devices || mad.port_number < 1 ||
         mad.port_number > hca->devices[mad.device_index].port_count)
         return;
-    /* A process that began at another time may have dealt the interfaces otherwise. */
-    if (hca->settings.link != LINK_IB)
+    /* Its sender may be on another host, or have dealt the interfaces otherwise. */
+    if (hca->settings.link != LINK_IB || subnet_spans_cluster(hca))
         find_port(&mad);
-    if (capture_on && mad.source_node == node && !local_shares_capture(gsi.adapter->local, node)) {
+    if (capture_on && mad.source_node == node && mad.destination_qp <= GSI_QP_NUMBER &&
+        !local_shares_capture(gsi.adapter->local, node)) {
         const struct packet packet = packet_of(&mad);
         capture_packet(CAPTURE_RECEIVED, &packet);
     }
-    dispatch(&mad);
+    if (!crosses_link || !delay(0, &mad))
+        dispatch(&mad);
 }
 
 void gsi_bounced(struct ib_transport *ib, const struct packet *packet)
@@ -321,12 +374,25 @@ void gsi_bounced(struct ib_transport *ib, const struct packet *packet)
             agent->bounced(agent, &mad);
 }
 
+/* What its kernel would say of its end does not cross a cut. */
+static bool is_cut_off(const struct hca *hca, uint32_t node)
+{
+    if (!subnet_spans_cluster(hca))
+        return false;
+    const struct cluster *cluster = hca->settings.cluster;
+    struct cluster_place ours = {cluster->host, 0},
+                         theirs = {cluster_node_at(cluster, node).host, 0};
+    for (; ours.rail < cluster_rail_count(cluster->plan); theirs.rail = ++ours.rail)
+        if (!cluster_is_cut(cluster->state, ours, theirs))
+            return false;
+    return true;
+}
+
 static void on_death(void *argument, uint32_t node)
 {
     (void)argument;
-    list_for_each (struct gsi_agent, agent, &gsi.agents, link)
-        if (agent->process_ended)
-            agent->process_ended(agent, node);
+    if (!is_cut_off(&gsi.adapter->hca, node) && !delay(node, &(struct mad){0}))
+        report_death(node);
 }
 
 void gsi_register(struct gsi_agent *agent)

@@ -27,6 +27,7 @@ struct mad {
 struct gsi_agent {
     struct list link;
     uint8_t management_class;
+    bool stands_in; /* It also gets the MADs for which gsi_is_for_elsewhere holds. */
     /* Returns whether it took the MAD. If not, the agent registered before it is asked. A Get or a
      * Set that none takes is answered as unsupported. */
     bool (*receive)(struct gsi_agent *agent, const struct mad *mad);
@@ -58,8 +59,12 @@ int gsi_send(const struct mad *mad, uint32_t node);
 /* Hands a MAD, as if it had arrived there, to process `node`, which may be this one. */
 int gsi_pass(const struct mad *mad, uint32_t node);
 
-/* Hands a MAD to every other process, as from this one. */
-void gsi_pass_to_others(const struct mad *mad);
+/* Hands a MAD, as from this process, to every other. In a cluster's subnet, to those of `host`. */
+void gsi_pass_to_others(const struct mad *mad, uint32_t host);
+
+/* Whether it is for the switch or another host of a cluster. No process need be running there, so
+ * it comes first to its sender, at the port that sent it, to be answered or passed on. */
+bool gsi_is_for_elsewhere(const struct mad *mad);
 
 /* Addresses `answer` to the sender of `mad`: send it to mad->source_node. Leaves its bytes. */
 void gsi_address_answer(const struct mad *mad, struct mad *answer);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/subnet.h"
 #include "device/askers.h"
 #include "device/signpost.h"
 #include "diagnostics/explain.h"
@@ -20,11 +21,11 @@ static struct {
     struct askers askers;
 } services;
 
-static struct service_name name_of(const struct port *port, const struct mad_service *service)
+static struct service_name name_of(uint16_t lid, const struct mad_service *service)
 {
     struct service_name name;
-    snprintf(name.text, sizeof(name.text), "mad/%x/%x/%x/%x", port->lid, service->management_class,
-             service->class_version, service->oui);
+    snprintf(name.text, sizeof(name.text), "mad/%x/%x/%x/%x", lid >> SUBNET_LMC,
+             service->management_class, service->class_version, service->oui);
     return name;
 }
 
@@ -39,7 +40,7 @@ int mad_service_claim(const struct port *port, const struct mad_service *service
                       struct mad_service_claim *claim)
 {
     const struct hca *hca = port->device->hca;
-    const struct service_name name = name_of(port, service);
+    const struct service_name name = name_of(port->lid, service);
     claim->claim = claim_take(hca->settings.fabric, name.text);
     claim->signpost = claim->claim < 0 ? claim->claim : signpost_raise(hca, name.text);
     int error = claim->signpost;
@@ -72,8 +73,9 @@ static bool pass_on(struct gsi_agent *agent, const struct mad *mad)
     if ((mad->addressed && mad->source_node != hca->node) || mad_header_decode(&header, mad->bytes))
         return false;
     const struct mad_service service = mad_service_of(mad->bytes);
+    uint16_t lid = gsi_is_for_elsewhere(mad) ? mad->path.destination_lid : port->lid;
     int node = mad_is_response(&header) ? (int)askers_find(&services.askers, mad)
-                                        : signpost_follow(hca, name_of(port, &service).text);
+                                        : signpost_follow(hca, lid, name_of(lid, &service).text);
     /* Not taking it would answer that nobody serves its class. */
     if (node < 0) {
         explain("a MAD of class %#x was dropped", header.management_class);
@@ -85,7 +87,8 @@ static bool pass_on(struct gsi_agent *agent, const struct mad *mad)
 void mad_services_start(void)
 {
     services.askers.count = 0;
-    services.agent = (struct gsi_agent){.management_class = GSI_ANY_CLASS, .receive = pass_on};
+    services.agent = (struct gsi_agent){
+        .management_class = GSI_ANY_CLASS, .stands_in = true, .receive = pass_on};
     gsi_register(&services.agent);
 }
 

@@ -6,3 +6,9 @@
 
 /* Called by gsi_start. Does nothing on other links. */
 void management_start(struct adapter *adapter);
+
+/* Brings the devices up to date with a cluster's subnet. */
+void management_follow(struct hca *hca);
+
+/* Has the other processes of one of its hosts do that. */
+void management_announce(struct hca *hca, uint32_t host);

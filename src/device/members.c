@@ -57,8 +57,14 @@ static void spell_out(void *argument, const char *letters)
 static void list(struct hca *hca, void (*visit)(void *argument, const struct member *member),
                  void *argument)
 {
-    if (is_shortage(claim_list(hca->settings.fabric, PREFIX, spell_out,
-                               &(struct visitor){visit, argument})))
+    struct visitor visitor = {visit, argument};
+    const char *fabric = hca->settings.fabric;
+    const struct cluster_plan *plan =
+        subnet_spans_cluster(hca) ? hca->settings.cluster->plan : NULL;
+    int error = plan ? 0 : claim_list(fabric, PREFIX, spell_out, &visitor);
+    for (uint32_t host = 1; plan && host <= plan->host_count && !error; host++)
+        error = claim_list_with(plan->hosts[host].holder, fabric, PREFIX, spell_out, &visitor);
+    if (is_shortage(error))
         explain("the members of multicast groups cannot be listed");
 }
 

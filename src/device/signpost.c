@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/digest.h"
+#include "core/subnet.h"
 #include "os/claim.h"
 #include "os/fd.h"
 #include "os/rendezvous.h"
@@ -44,8 +46,28 @@ static int follow_under(uid_t user, const struct hca *hca, const char *name)
     return found > 0 ? *likely : found;
 }
 
-int signpost_follow(const struct hca *hca, const char *name)
+static void note_node(void *node, const char *number)
 {
+    *(int *)node = (int)strtol(number, NULL, 10);
+}
+
+/* Another host's names can be listed, but not called. */
+static int follow_on(const struct hca *hca, uint32_t host, const char *name)
+{
+    struct signpost signpost = signpost_of(digest_of(name, strlen(name)), 0);
+    signpost.name[strlen(signpost.name) - 1] = '\0';
+    int node = 0;
+    int error = claim_list_with(hca->settings.cluster->plan->hosts[host].holder,
+                                hca->settings.fabric, signpost.name, note_node, &node);
+    return error ? error : node;
+}
+
+int signpost_follow(const struct hca *hca, uint16_t lid, const char *name)
+{
+    if (subnet_is_elsewhere(hca, lid)) {
+        uint32_t host = subnet_find_lid(hca, lid).host;
+        return host ? follow_on(hca, host, name) : 0;
+    }
     uid_t users[RENDEZVOUS_MAX_USERS];
     size_t count = rendezvous_users(users);
     int node = follow_under(users[0], hca, name);

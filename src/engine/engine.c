@@ -193,6 +193,8 @@ void engines_stop_timers(struct engines *engines)
     engines_for_each (engine, engines, ENGINES_ALL) {
         engine->timers.hastened = NULL;
         timers_stop_all(&engine->timers);
+        timers_stop_all(&engine->prompt.timers);
+        engine->prompt.poller.link = (struct list){0};
     }
 }
 

@@ -14,7 +14,7 @@
  * transport, diagnostics and os. So the holder of the control engine may take all the others. */
 #pragma once
 
-#include "base/timer.h"
+#include "engine/prompt_timers.h"
 #include "os/lock.h"
 #include "os/loop.h"
 
@@ -27,6 +27,7 @@ struct engine {
     /* Under its lock. */
     _Alignas(2 * CACHE_LINE) struct loop loop;
     struct timers timers;
+    struct prompt_timers prompt;
     struct lock own_lock;
     uint32_t idle;            /* Polls in a row that found nothing. */
     uint32_t unserved_calls;  /* Posts and polls since the last engine_poll. */

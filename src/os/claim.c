@@ -54,8 +54,8 @@ int claim_probe(const char *fabric, const char *name)
     return claim_probe_under(own_user(), fabric, name);
 }
 
-int claim_list(const char *fabric, const char *prefix,
-               void (*visit)(void *argument, const char *rest), void *argument)
+static int list_from(const char *path, const char *fabric, const char *prefix,
+                     void (*visit)(void *argument, const char *rest), void *argument)
 {
     uid_t users[RENDEZVOUS_MAX_USERS];
     size_t count = rendezvous_users(users);
@@ -64,7 +64,7 @@ int claim_list(const char *fabric, const char *prefix,
         rendezvous_address(&starts[i], users[i], fabric, prefix);
         starts[i].sun_path[0] = '@';
     }
-    FILE *sockets = REAL(fopen)("/proc/thread-self/net/unix", "re");
+    FILE *sockets = REAL(fopen)(path, "re");
     if (!sockets)
         return refuse_errno("opening /proc/net/unix");
     for (char line[256]; fgets(line, sizeof(line), sockets);) {
@@ -76,4 +76,18 @@ int claim_list(const char *fabric, const char *prefix,
     }
     fclose(sockets);
     return 0;
+}
+
+int claim_list(const char *fabric, const char *prefix,
+               void (*visit)(void *argument, const char *rest), void *argument)
+{
+    return list_from("/proc/thread-self/net/unix", fabric, prefix, visit, argument);
+}
+
+int claim_list_with(pid_t thread, const char *fabric, const char *prefix,
+                    void (*visit)(void *argument, const char *rest), void *argument)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/net/unix", thread);
+    return list_from(path, fabric, prefix, visit, argument);
 }

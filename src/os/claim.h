@@ -22,3 +22,7 @@ int claim_probe_under(uid_t user, const char *fabric, const char *name);
  * rendezvous_users. Needs /proc. */
 int claim_list(const char *fabric, const char *prefix,
                void (*visit)(void *argument, const char *rest), void *argument);
+
+/* The same on the host that a thread is on. */
+int claim_list_with(pid_t thread, const char *fabric, const char *prefix,
+                    void (*visit)(void *argument, const char *rest), void *argument);

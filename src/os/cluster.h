@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/types.h>
 
 #include "os/settings.h"
@@ -19,7 +20,6 @@
 
 #define CLUSTER_MAX_HOSTS 254
 #define CLUSTER_MAX_NODES 512
-#define CLUSTER_ALL_RAILS UINT32_MAX
 
 struct cluster_plan {
     uint32_t host_count, devices, ports;
@@ -33,15 +33,30 @@ struct cluster_plan {
     } hosts[CLUSTER_MAX_HOSTS + 1];
 };
 
+/* When a port's link will have carried all that it has been given, in each direction. */
+struct link_load {
+    _Atomic uint64_t sends_until, receives_until;
+};
+
 /* One rail of one host. Any process writes these. */
 struct cluster_port {
-    /* When the link will have carried all that it has been given, in each direction. */
-    _Alignas(CACHE_LINE) _Atomic uint64_t sends_until, receives_until;
+    _Alignas(CACHE_LINE) struct link_load load;
     /* The rest is what management has set on InfiniBand. Zeros stand for the defaults. */
     atomic_bool disabled, disabled_at_switch;
     atomic_bool has_pkeys, has_description; /* Each is released after what it stands for. */
+    /* How often each has happened, so that no process misses one. */
+    _Atomic uint32_t downs, pkey_counter_resets, qkey_counter_resets;
     uint16_t pkeys[16];
     char description[64]; /* Of the device, kept with its first port. */
+};
+
+/* The process that last claimed a node number on InfiniBand. All zeros: none has. */
+union cluster_node {
+    uint64_t word;
+    struct {
+        pid_t pid;
+        uint32_t host : 8, random : 24;
+    };
 };
 
 struct cluster_state {
@@ -51,8 +66,7 @@ struct cluster_state {
     _Atomic uint32_t isolated[CLUSTER_MAX_HOSTS + 1];
     _Atomic uint32_t cut[CLUSTER_MAX_HOSTS + 1][CLUSTER_MAX_HOSTS + 1];
 
-    /* On InfiniBand, the host of the process that last claimed each node number. */
-    _Atomic uint8_t host_of_node[CLUSTER_MAX_NODES];
+    _Atomic uint64_t nodes[CLUSTER_MAX_NODES]; /* union cluster_node */
     struct cluster_port ports[CLUSTER_MAX_HOSTS];
 };
 
@@ -102,6 +116,26 @@ static inline uint32_t cluster_port_index(const struct cluster_plan *plan, uint3
                                           uint32_t rail)
 {
     return (host - 1) * cluster_rail_count(plan) + rail;
+}
+
+static inline struct cluster_port *cluster_port_at(const struct cluster *cluster,
+                                                   struct cluster_place place)
+{
+    return &cluster->state->ports[cluster_port_index(cluster->plan, place.host, place.rail)];
+}
+
+static inline union cluster_node cluster_node_at(const struct cluster *cluster, uint32_t node)
+{
+    return (union cluster_node){atomic_load(&cluster->state->nodes[node % CLUSTER_MAX_NODES])};
+}
+
+/* Whether the ports of a process with these settings are the rails of a cluster's host. */
+static inline bool cluster_has_ports_of(const struct settings *settings)
+{
+    const struct cluster_plan *plan = settings->cluster ? settings->cluster->plan : NULL;
+    return plan && plan->link == settings->link && plan->devices == settings->devices &&
+           plan->ports == settings->ports &&
+           (plan->link != LINK_IB || strcmp(plan->fabric, settings->fabric) == 0);
 }
 
 /* A host's address of `family` on a rail. An IPv4 address is mapped. */

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cause.h"
@@ -80,14 +81,49 @@ static int close_with(int fd, int error)
     return error;
 }
 
+static int listen_at(const struct sockaddr_un *address)
+{
+    int fd = open_socket();
+    if (fd >= 0 && (bind(fd, (const struct sockaddr *)address, length_of(address)) != 0 ||
+                    listen(fd, 4096) != 0))
+        return close_with(fd, refuse_errno("claiming a name in the fabric"));
+    return fd;
+}
+
 int rendezvous_claim(const char *fabric, const char *name)
 {
     struct sockaddr_un address;
-    socklen_t length = rendezvous_address(&address, home_user(), fabric, name);
-    int fd = open_socket();
-    if (fd >= 0 && (bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, 4096) != 0))
-        return close_with(fd, refuse_errno("claiming a name in the fabric"));
+    rendezvous_address(&address, home_user(), fabric, name);
+    return listen_at(&address);
+}
+
+static struct sockaddr_un file_address(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    return address;
+}
+
+/* Callers are checked as those of an abstract name are, whatever the umask. */
+int rendezvous_claim_at(const char *path)
+{
+    const struct sockaddr_un address = file_address(path);
+    int fd = listen_at(&address);
+    if (fd >= 0)
+        chmod(path, 0666);
     return fd;
+}
+
+/* A socket of the wrong type is told so, and the listener sees nothing. */
+int rendezvous_is_alive_at(const char *path)
+{
+    const struct sockaddr_un address = file_address(path);
+    int fd = fd_keep(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (fd < 0)
+        return refuse_errno("opening a Unix socket");
+    bool gone = connect(fd, (const struct sockaddr *)&address, length_of(&address)) != 0 &&
+                (errno == ECONNREFUSED || errno == ENOENT);
+    return close_with(fd, !gone);
 }
 
 /* For a socket that has called, the credentials are those with which its listener began to listen.
@@ -173,6 +209,14 @@ int rendezvous_connect(const char *fabric, const char *name, pid_t *pid)
     }
     errno = ECONNREFUSED;
     return refuse_errno("connecting to a process of the fabric");
+}
+
+int rendezvous_connect_at(const char *path, pid_t *pid)
+{
+    const struct sockaddr_un address = file_address(path);
+    struct ucred peer = {0};
+    int fd = call(&address, &peer);
+    return fd == -ENOENT ? -ECONNREFUSED : fd < 0 ? fd : admit(fd, peer, false, pid);
 }
 
 int rendezvous_accept(int listener, pid_t *pid)

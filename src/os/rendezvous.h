@@ -34,6 +34,12 @@ int rendezvous_claim(const char *fabric, const char *name);
  * another user has. -EAGAIN: its backlog is full. `pid` is 0 if it is in another namespace. */
 int rendezvous_connect(const char *fabric, const char *name, pid_t *pid);
 
+/* The same two for a socket in the file system, which processes of other hosts can reach. Its file
+ * outlives it, and rendezvous_is_alive_at tells whether it has: 1, 0 or a negative errno. */
+int rendezvous_claim_at(const char *path);
+int rendezvous_connect_at(const char *path, pid_t *pid);
+int rendezvous_is_alive_at(const char *path);
+
 /* Accepts a connection of this user, turning others away. -EAGAIN: there is none. */
 int rendezvous_accept(int listener, pid_t *pid);
 

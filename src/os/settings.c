@@ -6,6 +6,7 @@
 
 #include "base/cause.h"
 #include "base/number.h"
+#include "base/quantity.h"
 #include "os/address.h"
 #include "os/settings_limits.h"
 
@@ -117,6 +118,22 @@ static int parse_ports(struct settings *settings, const char *text)
     return parse_count(&settings->ports, text, 1, MAX_PORTS);
 }
 
+static int parse_rate(struct settings *settings, const char *text)
+{
+    settings->rate = 0;
+    return strcmp(text, "0") == 0 ? 0 : quantity_parse_rate(text, &settings->rate);
+}
+
+static int parse_delay(struct settings *settings, const char *text)
+{
+    return quantity_parse_time(text, &settings->delay);
+}
+
+static int parse_jitter(struct settings *settings, const char *text)
+{
+    return quantity_parse_time(text, &settings->jitter);
+}
+
 static int parse_limits(struct settings *settings, const char *text)
 {
     return limits_parse(&settings->limits, text);
@@ -183,6 +200,12 @@ const struct setting setting_table[] = {
      .help = "how many devices to show (default 1)"},
     {"ports", "SOFTHCA_PORTS", "N", .parse = parse_ports,
      .help = "how many ports each device has (default 1)"},
+    {"rate", "SOFTHCA_RATE", "RATE", .parse = parse_rate,
+     .help = "the speed of each port's link, such as 25gbit"},
+    {"delay", "SOFTHCA_DELAY", "TIME", .parse = parse_delay,
+     .help = "the link's delay each way, such as 20us"},
+    {"jitter", "SOFTHCA_JITTER", "TIME", .parse = parse_jitter,
+     .help = "vary that delay by up to this much"},
     {"limit", "SOFTHCA_LIMIT", "NAME=VALUE", .separator = ",", .parse = parse_limits,
      .help = "lower one of the device's limits; may be repeated"},
     {"without", "SOFTHCA_WITHOUT", "FEATURE,...", .separator = ",", .parse = features_parse,

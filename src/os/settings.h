@@ -82,9 +82,11 @@ struct settings {
     bool strict;
     bool require_traffic;
     uint64_t seed;
-    const char *fault;    /* Rules separated by semicolons, or NULL. */
-    const char *capture;  /* A file name, or NULL. */
-    const char *findings; /* A file name, or NULL. */
+    const char *fault;      /* Rules separated by semicolons, or NULL. */
+    const char *capture;    /* A file name, or NULL. */
+    const char *findings;   /* A file name, or NULL. */
+    uint64_t rate;          /* Bits per second, or 0 for no limit. */
+    uint64_t delay, jitter; /* Nanoseconds, one way. */
     uint32_t devices, ports;
     uint32_t fragment; /* If not 0, cuts same-host messages this small, down to the path MTU. */
     struct limits limits;
@@ -117,6 +119,11 @@ uint32_t settings_abi_version(const struct settings *settings);
 static inline bool settings_lack(const struct settings *settings, enum feature feature)
 {
     return settings->without >> feature & 1;
+}
+
+static inline bool settings_shape_link(const struct settings *settings)
+{
+    return settings->rate || settings->delay || settings->jitter;
 }
 
 void settings_init(struct settings *settings);

@@ -13,7 +13,7 @@ import pytest
 from clusters import run_cluster, start_cluster
 from harness import NOBODY, TIMEOUT, can_become_nobody, wait_until
 
-LINKS = ["roce", "iwarp"]
+LINKS = ["roce", "ib", "iwarp"]
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
@@ -126,7 +126,7 @@ def test_nothing_outlives_it(host, ending):
 @pytest.mark.skipif(not can_become_nobody(), reason="it needs two users")
 def test_roots_cluster_has_other_users(host):
     become = " ".join(host.network.as_nobody)
-    run_cluster(host, "--require-traffic", f"""
+    run_cluster(host, "--link ib --require-traffic", f"""
         serve host2 {become} rping -s -C 1
         {become} rping -c -a host2 -C 1
         finish""", root=True)

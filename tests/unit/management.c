@@ -25,7 +25,11 @@ static int make_subnet(void **state)
     (void)state;
     settings_init(&hca.settings);
     hca.settings.link = LINK_IB;
-    hca.devices[0] = (struct device){.hca = &hca, .guid = 0x100, .port_count = 1, .ports = &port};
+    hca.devices[0] = (struct device){.hca = &hca,
+                                     .guid = 0x100,
+                                     .speed = link_speed_of(&hca.settings),
+                                     .port_count = 1,
+                                     .ports = &port};
     port_init(&port, &hca.devices[0], 1);
     members_clear();
     return 0;

@@ -130,12 +130,14 @@ static void ignore_reply(struct control_client *client, pid_t pid, const struct 
     (void)client, (void)pid, (void)reply, (void)fd;
 }
 
-/* Devices look for cuts only while there are some. One that starts later sees the flag. */
+/* InfiniBand devices look for cuts only while there are some. One that starts later sees the flag.
+ */
 static void announce(const struct keeper *keeper, bool has_cuts)
 {
     struct control_client client = {
         .fabric = keeper->plan.fabric, .question.kind = QUESTION_CUTS, .take = ignore_reply};
-    if (atomic_exchange(&keeper->state->has_cuts, has_cuts) != has_cuts)
+    if (atomic_exchange(&keeper->state->has_cuts, has_cuts) != has_cuts &&
+        keeper->plan.link == LINK_IB)
         member_ask(&keeper->plan, 0, &client, &(uint32_t){0});
 }
 

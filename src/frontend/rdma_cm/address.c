@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/interfaces.h"
+#include "core/subnet.h"
 #include "os/routing.h"
 #include "wire/mad_cm.h"
 
@@ -105,7 +106,16 @@ static void place(struct cm_endpoint *endpoint, const struct port *port, uint8_t
     path->pkey = port->pkeys[0];
 }
 
-/* On Ethernet an address is a GID. On InfiniBand the first port stands for every IP address. */
+struct cluster_place address_find_in_subnet(const struct hca *hca, const struct cm_address *address)
+{
+    const union ibv_gid gid = gid_from_ip(&address->ip);
+    if (address->family == AF_IB || !subnet_spans_cluster(hca))
+        return subnet_find_gid(hca, &gid);
+    return cluster_find_address(hca->settings.cluster->plan, &address->ip);
+}
+
+/* On Ethernet an address is a GID. On InfiniBand a cluster's address stands for the port of its
+ * rail, and the first port has all others. */
 static bool try_to_place(struct cm_endpoint *endpoint)
 {
     struct hca *hca = endpoint->hca;
@@ -115,6 +125,9 @@ static bool try_to_place(struct cm_endpoint *endpoint)
     uint8_t index = 0;
     const struct port *port = is_gid ? interfaces_find_gid(hca, &gid, local->scope, &index) : NULL;
     const struct host_address *own = host_find_address(&hca->host, &local->ip, local->scope);
+    const struct cluster_place rail = address_find_in_subnet(hca, local);
+    if (!port && own && rail.host)
+        port = subnet_own_port(hca, rail.rail);
     if (!port &&
         (address_is_loopback(&local->ip) || (!is_gid && own && host_admits(&hca->host, own)))) {
         port = interfaces_default_port(hca);

@@ -182,6 +182,10 @@ uint16_t address_to_user(const struct cm_address *address, enum rdma_port_space 
 int address_locate(struct cm_endpoint *endpoint);
 bool address_is_on_this_host(struct hca *hca, const struct cm_address *address);
 
+/* Nowhere, unless the address is that of a port in a cluster's InfiniBand subnet. */
+struct cluster_place address_find_in_subnet(const struct hca *hca,
+                                            const struct cm_address *address);
+
 /* resolve.c */
 int id_bind_wildcard(struct id *id);
 void id_finish_resolving(struct id *id, int status);

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "core/interfaces.h"
+#include "core/subnet.h"
 #include "protocol/cm/cm.h"
 
 /* Linux's choice for RoCE. The ACK timeout is twice this: 0.54 s. */
@@ -21,7 +22,12 @@ void path_set_destination(struct cm_endpoint *endpoint)
     struct cm_endpoint peer = {.hca = endpoint->hca, .local = endpoint->remote};
     path->destination_gid = endpoint->remote.ip;
     path->destination_lid = path->source_lid;
-    if (!id_of(endpoint)->route.mtu && address_locate(&peer) == 0) {
+    const struct cluster_place place = address_find_in_subnet(endpoint->hca, &endpoint->remote);
+    if (place.host) {
+        const union ibv_gid gid = subnet_gid_at(endpoint->hca, place);
+        path->destination_gid = gid_to_ip(&gid);
+        path->destination_lid = subnet_lid_at(endpoint->hca, place);
+    } else if (!id_of(endpoint)->route.mtu && address_locate(&peer) == 0) {
         path->destination_gid = peer.path.source_gid;
         path->destination_lid = peer.path.source_lid;
     }
@@ -54,7 +60,7 @@ int command_resolve_route(struct call *call)
     bool routed = id->route.mtu;
     path->mtu = (uint8_t)(routed ? interfaces_path_mtu(id->endpoint.hca, id->route.mtu)
                                  : endpoint_port(&id->endpoint)->active_mtu);
-    path->rate = PORT_RATE;
+    path->rate = port_speed(endpoint_port(&id->endpoint))->rate;
     path->packet_lifetime = PACKET_LIFETIME;
     if (id->ack_timeout_set && id->ack_timeout)
         path->packet_lifetime = id->ack_timeout - 1;

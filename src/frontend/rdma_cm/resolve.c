@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/subnet.h"
 #include "device/cm_ports.h"
 #include "device/network.h"
 
@@ -123,10 +124,16 @@ static int find_source(struct hca *hca, const struct cm_address *destination, bo
     return error;
 }
 
-static int check_reach(const struct hca *hca)
+static int check_reach(const struct hca *hca, const struct cm_address *destination)
 {
+    if (subnet_spans_cluster(hca))
+        return address_find_in_subnet(hca, destination).host
+                   ? 0
+                   : refuse(EHOSTUNREACH, "no host of the cluster has that address");
     if (hca->settings.link == LINK_IB)
-        return refuse(EHOSTUNREACH, "--link ib reaches only this host; --link roce reaches others");
+        return refuse(EHOSTUNREACH, "--link ib reaches only this host, except with the fabric, "
+                                    "devices and ports of a `softhca cluster --link ib`; --link "
+                                    "roce reaches others");
     if (hca->settings.local)
         return refuse(EHOSTUNREACH, "--local reaches only this host");
     return 0;
@@ -148,8 +155,8 @@ static int check_source(const struct cm_endpoint *endpoint, bool on_this_host)
 static int route_to_other_host(struct id *id, uint32_t timeout_ms)
 {
     const struct cm_endpoint *endpoint = &id->endpoint;
-    int status = check_reach(endpoint->hca);
-    if (status || endpoint->remote.family == AF_IB) {
+    int status = check_reach(endpoint->hca, &endpoint->remote);
+    if (status || endpoint->remote.family == AF_IB || subnet_spans_cluster(endpoint->hca)) {
         id_finish_resolving(id, status);
         return 0;
     }

@@ -63,8 +63,9 @@ static int show_link_layer(const struct sysfs_place *place, char *text)
 
 static int show_rate(const struct sysfs_place *place, char *text)
 {
-    (void)place;
-    return sysfs_print(text, "%u Gb/sec (%s)", PORT_GIGABITS, PORT_LINK_NAME);
+    const struct link_speed *speed = place->device->speed;
+    unsigned tenths = (unsigned)(rate_bits(speed->rate) / 100000000);
+    return sysfs_print(text, "%u%s Gb/sec (%s)", tenths / 10, tenths % 10 ? ".5" : "", speed->name);
 }
 
 static bool each_gid(struct sysfs_place *place, uint32_t n, char name[SYSFS_NAME_SIZE])

@@ -166,6 +166,19 @@ int verbs_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
     return end_with_errno("ibv_modify_qp", error);
 }
 
+/* A QP here sends no bursts, so it keeps within any max_burst_sz. */
+static int modify_rate_limit(struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *attr)
+{
+    struct qp *core = USER(qp, qp)->core;
+    hca_lock(core->hca);
+    int error = attr->comp_mask
+                    ? refuse(EINVAL, "comp_mask is %#x, and must be 0", attr->comp_mask)
+                    : qp_modify(core, &(struct ibv_qp_attr){.rate_limit = attr->rate_limit},
+                                IBV_QP_RATE_LIMIT);
+    hca_unlock(core->hca);
+    return end_with_errno("ibv_modify_qp_rate_limit", error);
+}
+
 int verbs_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
                    struct ibv_qp_init_attr *init_attr)
 {
@@ -222,4 +235,5 @@ void qp_install(struct verbs_context *verbs)
 {
     verbs->create_qp_ex = create_qp_ex;
     verbs->open_qp = open_qp;
+    verbs->modify_qp_rate_limit = modify_rate_limit;
 }

@@ -28,12 +28,6 @@ static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
     return verbs_lack("ibv_modify_cq", "completion moderation");
 }
 
-static int limit_rate(struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *attr)
-{
-    (void)qp, (void)attr;
-    return verbs_lack("ibv_modify_qp_rate_limit", "packet pacing");
-}
-
 static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad)
 {
     (void)srq;
@@ -46,6 +40,5 @@ void unsupported_install(struct verbs_context *verbs)
     verbs->create_counters = create_counters;
     verbs->create_flow_action_esp = create_action;
     verbs->modify_cq = modify_cq;
-    verbs->modify_qp_rate_limit = limit_rate;
     verbs->post_srq_ops = post_srq_ops;
 }

@@ -22,8 +22,10 @@ struct cm_route {
     struct cm_path path;
     uint64_t ca_guid; /* This end's. */
     uint8_t port_mtu;
-    bool same_host; /* Nothing is lost on the way, and cm_process_ended() tells of the peer. */
-    uint32_t node;  /* The peer's, on the same host; 0 until known. */
+    bool same_host;      /* Nothing is lost on the way, and cm_process_ended() tells of the peer. */
+    bool crosses_switch; /* Except that the peer is on another host of a cluster, and may be cut
+                            off. */
+    uint32_t node;       /* The peer's, on the same host; 0 until known. */
 };
 
 struct cm;

@@ -75,8 +75,9 @@ void cm_send_until_answered(struct cm_connection *connection, enum cm_state stat
                             const struct cm_message *message)
 {
     /* Silence on the same host means a process stopped in a debugger. */
-    bool patient =
-        (connection->cm->patient || connection->route.same_host) && state != CM_DREQ_SENT;
+    bool patient = (connection->cm->patient ||
+                    (connection->route.same_host && !connection->route.crosses_switch)) &&
+                   state != CM_DREQ_SENT;
     uint64_t now = time_now(connection);
     connection->state = state;
     connection->acknowledged = connection->warned = false;

@@ -1,7 +1,22 @@
 #include "protocol/ethernet/ethernet.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/pacer.h"
 #include "core/requester.h"
 #include "wire/frame.h"
+
+/* Each request is over once it has begun, so this is all the state that a QP has here. */
+struct frame_sender {
+    struct pacer pacer;
+    struct qp *qp;
+};
+
+static struct pacer *pacer_of(const struct qp *qp)
+{
+    return &((struct frame_sender *)qp->transport_state)->pacer;
+}
 
 static void send_frame(struct ethernet *ethernet, struct qp *qp, uint32_t length)
 {
@@ -19,6 +34,9 @@ static void send_frame(struct ethernet *ethernet, struct qp *qp, uint32_t length
         port_tally(qp->port, COUNTER_SEND_DISCARDS, 1);
         return;
     }
+    if (unlikely(qp->paced))
+        pacer_charge(pacer_of(qp), qp, (struct cluster_place){0},
+                     length - FRAME_HEADER_SIZE + ETHERNET_OVERHEAD, true);
     port_tally(qp->port, COUNTER_SENT_PACKETS, 1);
     port_tally(qp->port, COUNTER_SENT_BYTES, length);
 }
@@ -87,6 +105,8 @@ static void progress(struct qp *qp)
 {
     struct ethernet *ethernet = container_of(qp->transport, struct ethernet, transport);
     for (struct request *request; (request = requester_next(qp));) {
+        if (unlikely(qp->paced) && !pacer_admits(pacer_of(qp), qp))
+            break;
         enum ibv_wc_status status = request->opcode == IBV_WR_TSO
                                         ? send_segments(ethernet, qp, request)
                                         : send_whole(ethernet, qp, request);
@@ -98,9 +118,41 @@ static void progress(struct qp *qp)
     ethernet->ib->same_host->ops->flush(ethernet->ib->same_host);
 }
 
-/* Each request is over when `progress` returns, so a QP has no state here. */
+static void resume(struct pacer *pacer)
+{
+    progress(container_of(pacer, struct frame_sender, pacer)->qp);
+}
+
+static int create(struct transport *transport, struct qp *qp)
+{
+    (void)transport;
+    struct frame_sender *sender = malloc(sizeof(*sender));
+    if (!sender)
+        return refuse(ENOMEM, "there is no memory for another QP");
+    *sender = (struct frame_sender){.pacer.resume = resume, .qp = qp};
+    qp->transport_state = sender;
+    return 0;
+}
+
+static void destroy(struct qp *qp)
+{
+    pacer_reset(pacer_of(qp));
+    free(qp->transport_state);
+}
+
+static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
+{
+    (void)old_state;
+    if (mask & IBV_QP_RATE_LIMIT || qp_is_stopped(qp))
+        pacer_reset(pacer_of(qp));
+}
+
 void ethernet_init(struct ethernet *ethernet, struct ib_transport *ib)
 {
-    ethernet->transport = (struct transport){.progress = progress};
+    ethernet->transport = (struct transport){.create = create,
+                                             .destroy = destroy,
+                                             .disown = destroy,
+                                             .modified = modified,
+                                             .progress = progress};
     ethernet->ib = ib;
 }

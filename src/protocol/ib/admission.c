@@ -61,7 +61,8 @@ bool admission_check(struct qp *qp, const struct packet *packet)
     }
     if (unlikely(qp->hca->faults) &&
         fault_partitions(qp->port, qp->number,
-                         packet->path ? &packet->path->source : &qp->path.destination)) {
+                         packet->path ? &packet->path->source : &qp->path.destination,
+                         packet->path ? packet->path->source_lid : qp->path.destination_lid)) {
         cause_set("in pid %d, %s", getpid(), cause_text());
         return discard(qp->port, COUNTER_RECEIVE_DISCARDS);
     }
@@ -185,7 +186,7 @@ static void take_connected(struct ib_transport *ib, const struct packet *packet)
     }
 }
 
-void ib_receive(struct ib_transport *ib, const struct packet *packet)
+void ib_receive_now(struct ib_transport *ib, const struct packet *packet)
 {
     const struct payload *payload = &packet->fragment.payload;
     if (unlikely(packet->fragment.operation == OPERATION_NOTICE))
@@ -196,4 +197,12 @@ void ib_receive(struct ib_transport *ib, const struct packet *packet)
         take_connected(ib, packet);
     else if (!payload->pull)
         flow_deliver(ib->hca, payload->data, payload->length, packet->source_qp);
+}
+
+void ib_receive(struct ib_transport *ib, const struct packet *packet)
+{
+    if (unlikely(ib->hca->delay_line))
+        ib_receive_later(ib, packet);
+    else
+        ib_receive_now(ib, packet);
 }

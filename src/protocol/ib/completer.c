@@ -8,6 +8,9 @@
 #define RETRY_FOREVER 7
 /* 4 ms. A peer that has to be scheduled cannot be held to less, and adapters have floors too. */
 #define SHORTEST_TIMEOUT 10
+/* 268 ms, the floor of ConnectX adapters. On a shaped link nothing shows that a peer is only slow.
+ */
+#define SHORTEST_SHAPED_TIMEOUT 16
 /* A peer that has promised to tell of a receive may have been destroyed since. */
 #define PROMISE_KEPT_WITHIN (100 * MILLISECOND)
 
@@ -29,7 +32,9 @@ void completer_await(struct connection *connection)
     if (!connection_is_awaiting(connection) || qp->attr.timeout == 0)
         return;
     connection->progressed = false;
-    uint64_t period = timeout_duration(max_u32(qp->attr.timeout, SHORTEST_TIMEOUT));
+    uint32_t shortest = qp->hca->delay_line && !connection->flight.path ? SHORTEST_SHAPED_TIMEOUT
+                                                                        : SHORTEST_TIMEOUT;
+    uint64_t period = timeout_duration(max_u32(qp->attr.timeout, shortest));
     timer_start(&qp->engine->timers, &connection->timer, hca_now(qp->hca) + period);
 }
 
@@ -176,7 +181,7 @@ static COLD void take_rnr(struct connection *connection, uint32_t code)
     struct qp *qp = connection->qp;
     uint64_t least = rnr_delay(code), now = hca_now(qp->hca);
     bool will_be_told = connection->promised && qp->attr.rnr_retry == RETRY_FOREVER;
-    uint64_t delay = max_u64(least, will_be_told ? PROMISE_KEPT_WITHIN : 0);
+    uint64_t delay = max_u64(least, will_be_told ? PROMISE_KEPT_WITHIN : 1);
     port_tally(qp->port, COUNTER_RNR_NAKS_RECEIVED, 1);
     if (connection->paused)
         return;

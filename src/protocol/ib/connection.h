@@ -1,6 +1,7 @@
 /* What the InfiniBand transport keeps for one QP, and what its files share. */
 #pragma once
 
+#include "core/pacer.h"
 #include "core/requester.h"
 #include "core/responder.h"
 #include "protocol/ib/congestion.h"
@@ -54,6 +55,7 @@ struct connection {
     struct kept_packets *kept; /* Requests that came after a gap, or NULL. */
 
     struct flight flight;
+    struct pacer request_pacer, response_pacer;
 
     struct answer answers[MAX_ANSWERS];
     /* So that a repeated atomic is answered without running twice. */
@@ -244,6 +246,19 @@ void reorder_forget(struct connection *connection);
 /* Sends one packet of at most the MTU as hca->faults would have it. The route has a link. */
 COLD enum send_result route_send_faulty(struct route *route, const struct packet *packet,
                                         const struct buffer *payload);
+
+/* shaping.c */
+
+/* For route->paced: books a packet of at most the MTU, or sets route->awaits_pacer and returns
+ * false. */
+bool route_pace(struct route *route, struct packet *packet);
+
+/* Adds to the window what is on its way on a link with a delay. */
+void route_widen_for_delay(struct route *route);
+
+/* Puts a packet in hca->delay_line, and then gives it to ib_receive_now (admission.c). */
+void ib_receive_later(struct ib_transport *ib, const struct packet *packet);
+void ib_receive_now(struct ib_transport *ib, const struct packet *packet);
 
 /* waiting.c */
 

@@ -9,9 +9,9 @@
 
 static enum send_result route_datagram(struct ib_transport *ib, struct port *port,
                                        struct packet *packet, struct buffer *payload,
-                                       bool impatient, struct route *route)
+                                       bool impatient, bool paced, struct route *route)
 {
-    *route = (struct route){.ib = ib, .port = port, .impatient = impatient};
+    *route = (struct route){.ib = ib, .port = port, .impatient = impatient, .paced = paced};
     ib->find_route(ib, packet->path, route);
     route->with_path = true;
     packet->service = SERVICE_UD;
@@ -29,7 +29,7 @@ enum send_result ib_send_datagram(struct ib_transport *ib, struct port *port,
     struct buffer bytes;
     struct route route;
     buffer_slice(&bytes, payload, 0, payload->length);
-    enum send_result result = route_datagram(ib, port, &copy, &bytes, false, &route);
+    enum send_result result = route_datagram(ib, port, &copy, &bytes, false, false, &route);
     route_flush(&route);
     return result;
 }
@@ -58,10 +58,11 @@ static bool send_one(struct connection *connection, struct request *request, str
     packet.qkey = qkey_to_send(request->datagram.qkey, qp->attr.qkey);
     packet.path = &request->datagram.path;
     packet.psn = qp->attr.sq_psn;
-    enum send_result result = requester_buffer(qp, request, 0, request->length, &payload)
-                                  ? SEND_FAULT
-                                  : route_datagram(connection->ib, qp->port, &packet, &payload,
-                                                   has_other_receivers(connection, request), route);
+    enum send_result result =
+        requester_buffer(qp, request, 0, request->length, &payload)
+            ? SEND_FAULT
+            : route_datagram(connection->ib, qp->port, &packet, &payload,
+                             has_other_receivers(connection, request), qp->paced, route);
     if (result == SEND_BLOCKED) {
         connection_wait_for_room(connection, route);
         return false;

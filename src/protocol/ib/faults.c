@@ -134,6 +134,7 @@ static enum send_result treat(struct route *route, const struct packet *packet,
     struct hca *hca = ib->hca;
     const struct fault_subject subject = {.port = route->port,
                                           .peer = &packet->path->destination,
+                                          .peer_lid = packet->path->destination_lid,
                                           .qp_number = packet->source_qp,
                                           .operation =
                                               fault_operation_of(packet->fragment.operation)};
@@ -142,7 +143,8 @@ static enum send_result treat(struct route *route, const struct packet *packet,
         return send_treated(route, packet, payload, (struct treatment){0});
     if (ib->delayed.count >= MOST_DELAYED)
         return SEND_BLOCKED;
-    if (fault_strike(hca, FAULT_PARTITION, &subject) || fault_strike(hca, FAULT_DROP, &subject))
+    if (fault_partitions(route->port, packet->source_qp, subject.peer, subject.peer_lid) ||
+        fault_strike(hca, FAULT_DROP, &subject))
         return SEND_LOST;
 
     struct fault *damage = fault_strike(hca, FAULT_CORRUPT, &subject);

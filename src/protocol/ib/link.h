@@ -13,6 +13,8 @@ struct route {
     uint32_t window;
     bool with_path;    /* The receiver needs packet->path. */
     bool impatient;    /* Datagrams to other receivers would wait behind this one. */
+    bool paced;        /* Some rate holds for the sender. */
+    bool awaits_pacer; /* With SEND_BLOCKED: its pacer will have the QP served. */
     struct list *line; /* With SEND_BLOCKED, a link may name the line for the QP to stand in. */
     uint64_t mark;     /* The link's to use; these start at 0. */
     uint32_t node;

@@ -76,6 +76,14 @@ static inline bool build_packet(const struct connection *connection, const struc
     return !requester_buffer(qp, request, offset, request->length - offset, payload);
 }
 
+/* The response may travel as a reference, or wait for its responder's pacer. */
+static bool may_be_read_late(const struct connection *connection, const struct request *request)
+{
+    const struct route *route = &connection->route;
+    return (request->length > SHORT_READ && route->link && route->link->same_host) ||
+           (route->paced && request->operation == OPERATION_READ);
+}
+
 static void note_sent(struct connection *connection, const struct request *request,
                       const struct packet *packet)
 {
@@ -87,9 +95,8 @@ static void note_sent(struct connection *connection, const struct request *reque
         congestion_update(connection);
     if (request_fetches(request)) {
         connection->asked++;
-        connection->reading_late |= request->length > SHORT_READ && connection->route.link &&
-                                    connection->route.link->same_host &&
-                                    !qp_lets_reads_be_overtaken(qp);
+        connection->reading_late |=
+            may_be_read_late(connection, request) && !qp_lets_reads_be_overtaken(qp);
     }
     if (connection->next == request_end_psn(request, qp))
         requester_advance(qp);
@@ -142,7 +149,7 @@ static enum step send_packet(struct connection *connection, struct request *requ
 
     switch (route_send(&connection->route, &packet, &payload, limit)) {
     case SEND_BLOCKED:
-        if (connection->flight.path)
+        if (connection->flight.path && !connection->route.awaits_pacer)
             congestion_note_blocked(connection);
         else
             connection_wait_for_room(connection, &connection->route);

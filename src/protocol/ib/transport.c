@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/subnet.h"
 #include "protocol/ib/connection.h"
 
 enum send_result route_send(struct route *route, struct packet *packet, struct buffer *payload,
@@ -11,13 +12,15 @@ enum send_result route_send(struct route *route, struct packet *packet, struct b
     bool faulty = unlikely(route->ib->hca->faults);
     if (payload->length > packet->mtu) {
         uint64_t capacity = link ? link->ops->capacity(link, route, packet, payload) : UINT32_MAX;
-        capacity = min_u64(capacity, (uint64_t)(faulty ? 1 : limit) * packet->mtu);
+        capacity = min_u64(capacity, (uint64_t)(faulty || route->paced ? 1 : limit) * packet->mtu);
         if (payload->length > capacity) {
             buffer_slice(payload, payload, 0, (uint32_t)capacity);
             packet->fragment.flags &= FRAGMENT_FIRST;
         }
     }
     packet->fragment.payload.length = payload->length;
+    if (unlikely(route->paced) && !route_pace(route, packet))
+        return SEND_BLOCKED;
     if (unlikely(route->port->state != IBV_PORT_ACTIVE)) {
         cause_set("port %u is down", route->port->number);
         link = NULL;
@@ -52,7 +55,13 @@ OUT_OF_LINE void connection_find_route(struct connection *connection)
     connection->route =
         (struct route){.ib = connection->ib, .port = qp->port, .window = UNROUTED_WINDOW};
     connection->ib->find_route(connection->ib, &qp->path, &connection->route);
+    if (connection->route.link &&
+        !subnet_has_qp_at(qp->hca, qp->path.destination_lid, qp->attr.dest_qp_num))
+        connection->route.link = NULL;
     connection->route.with_path = qp->has_alternate;
+    connection->route.paced = qp->paced;
+    if (qp->hca->delay_line)
+        route_widen_for_delay(&connection->route);
     if (congestion_join(connection) < 0)
         connection->route.link = NULL;
 }
@@ -177,6 +186,8 @@ static void stop(struct connection *connection)
     timer_stop(&connection->qp->engine->timers, &connection->timer);
     list_remove(&connection->waiting);
     list_remove(&connection->for_room);
+    pacer_reset(&connection->request_pacer);
+    pacer_reset(&connection->response_pacer);
     congestion_leave(connection);
 }
 
@@ -222,6 +233,9 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
     if (mask & IBV_QP_SQ_PSN || qp->state == IBV_QPS_SQE)
         connection->unacknowledged = connection->next = connection->highest = qp->attr.sq_psn;
     connection->route.with_path = qp->has_alternate;
+    connection->route.paced = qp->paced;
+    if (mask & IBV_QP_RATE_LIMIT)
+        pacer_reset(&connection->request_pacer);
     if (mask & IBV_QP_AV) {
         connection_find_route(connection);
         struct link *link = connection->route.link;

@@ -9,7 +9,9 @@ void connection_wait_for_room(struct connection *connection, struct route *route
 {
     struct list *line = route->line;
     route->line = NULL;
-    if (!line) {
+    if (route->awaits_pacer) {
+        route->awaits_pacer = false;
+    } else if (!line) {
         connection_wait(connection, route->link);
     } else if (!list_is_linked(&connection->for_room) || connection->line != line) {
         list_remove(&connection->for_room);

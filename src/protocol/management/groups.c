@@ -83,7 +83,7 @@ static uint8_t read_member(const struct query *query, struct member *member)
                               .join_state = wanted.scope_state & 0xf};
     if (query->components & MASK(MGID))
         memcpy(&member->group, wanted.mgid, sizeof(member->group));
-    for (; member->port_index < MAX_DEVICES * MAX_PORTS; member->port_index++) {
+    for (; member->port_index < subnet_index_limit(query->hca); member->port_index++) {
         const struct port *port = query_port(query, member->port_index);
         if (port && !memcmp(&port->gids[0].gid, wanted.portgid, sizeof(wanted.portgid)))
             return member->join_state ? 0 : UMAD_SA_STATUS_REQ_INVALID;

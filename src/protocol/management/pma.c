@@ -1,5 +1,6 @@
 #include "protocol/management/pma.h"
 
+#include "core/subnet.h"
 #include "wire/bytes.h"
 
 #define DATA_OFFSET 64
@@ -45,6 +46,18 @@ static const struct slot extended[] = {
     {0},
 };
 
+/* The counter at the other end of the link, or COUNTER_COUNT for an error, which is not shared. */
+static uint8_t opposite(uint8_t counter)
+{
+    static const uint8_t pairs[][2] = {{COUNTER_SENT_BYTES, COUNTER_RECEIVED_BYTES},
+                                       {COUNTER_SENT_PACKETS, COUNTER_RECEIVED_PACKETS},
+                                       {COUNTER_MULTICAST_SENT, COUNTER_MULTICAST_RECEIVED}};
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+        if (counter == pairs[i][0] || counter == pairs[i][1])
+            return pairs[i][counter == pairs[i][0]];
+    return COUNTER_COUNT;
+}
+
 /* A counter stops at its largest value. */
 static void write_slot(const struct slot *slot, const struct counters *counters, uint8_t *data)
 {
@@ -57,17 +70,24 @@ static void write_slot(const struct slot *slot, const struct counters *counters,
     memcpy(data + slot->offset, bytes + sizeof(bytes) - slot->size, slot->size);
 }
 
-static void serve_counters(struct port *port, const struct slot *slots, bool set, uint8_t *data,
-                           struct counters counters)
+static void serve_counters(struct port *port, bool from_switch, const struct slot *slots, bool set,
+                           uint8_t *data, struct counters counters)
 {
     uint16_t chosen = set ? get_be16(data + COUNTER_SELECT) : 0;
     memset(data + FIRST_COUNTER, 0, MAD_SIZE - DATA_OFFSET - FIRST_COUNTER);
-    for (const struct slot *slot = slots; slot->size; slot++) {
-        if (chosen >> slot->select_bit & 1) {
-            port_clear_counter(port, slot->counter);
-            counters.values[slot->counter] = 0;
+    for (; slots->size; slots++) {
+        struct slot slot = *slots;
+        if (from_switch) {
+            slot.counter = opposite(slot.counter);
+            slot.less = opposite(slot.less);
         }
-        write_slot(slot, &counters, data);
+        if (slot.counter == COUNTER_COUNT)
+            continue;
+        if (chosen >> slot.select_bit & 1) {
+            port_clear_counter(port, slot.counter);
+            counters.values[slot.counter] = 0;
+        }
+        write_slot(&slot, &counters, data);
     }
 }
 
@@ -78,21 +98,30 @@ static const struct slot *slots_of(const struct mad_header *header)
                                                          : NULL;
 }
 
-struct port *pma_subject(const struct device *device, const struct mad_header *header,
+struct port *pma_subject(struct port *arrival, const struct mad_header *header,
                          const uint8_t mad[MAD_SIZE])
 {
-    return slots_of(header) ? device_port(device, mad[DATA_OFFSET + PORT_SELECT]) : NULL;
+    uint8_t number = mad[DATA_OFFSET + PORT_SELECT];
+    if (!slots_of(header))
+        return NULL;
+    const struct device *device = arrival->device;
+    if (number == 0)
+        return arrival;
+    if (!device->switch_size)
+        return device_port(device, number);
+    return number <= device->switch_size ? subnet_port(device->hca, number - 1U) : NULL;
 }
 
-uint16_t pma_serve(const struct device *device, const struct mad_header *header,
-                   uint8_t mad[MAD_SIZE], const struct counters *totals)
+uint16_t pma_serve(struct port *arrival, const struct mad_header *header, uint8_t mad[MAD_SIZE],
+                   const struct counters *totals)
 {
     bool set = header->method == UMAD_METHOD_SET;
-    struct port *port = pma_subject(device, header, mad);
+    struct port *port = pma_subject(arrival, header, mad);
     if (header->class_version != 1)
         return UMAD_STATUS_BAD_VERSION;
     if (port)
-        serve_counters(port, slots_of(header), set, mad + DATA_OFFSET, *totals);
+        serve_counters(port, arrival->device->switch_size, slots_of(header), set, mad + DATA_OFFSET,
+                       *totals);
     else if (header->attribute == UMAD_ATTR_CLASS_PORT_INFO && !set)
         mad_class_port_info(mad + DATA_OFFSET, 1, CAPABILITY_EXTENDED_WIDTH);
     else

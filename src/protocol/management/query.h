@@ -42,7 +42,7 @@ static inline bool query_names(const struct query *query, uint32_t component)
 /* Adds a record to the response if it has the components that the query names. */
 void query_offer(struct query *query, const uint8_t *record);
 
-/* The port with this index, or NULL. */
+/* The port with this index, or NULL if there is none or its link is disabled. */
 struct port *query_port(const struct query *query, uint32_t index);
 
 /* Chooses an MTU, a rate and a packet lifetime, each with its selector, into the bytes of `record`
@@ -58,3 +58,8 @@ uint8_t query_nodes(struct query *query);
 uint8_t query_ports(struct query *query);
 uint8_t query_paths(struct query *query);
 uint8_t query_members(struct query *query);
+
+/* These need a switch. */
+uint8_t query_links(struct query *query);
+uint8_t query_switch(struct query *query);
+uint8_t query_manager(struct query *query);

@@ -1,13 +1,10 @@
-/* Node, port and path records (IBA 15.2.5). */
+/* Node, port, path, link, switch and manager records (IBA 15.2.5). */
 #include "protocol/management/query.h"
 
 #include <infiniband/sa.h>
 
-#include "core/modify.h"
-#include "protocol/management/sma.h"
+#include "protocol/management/switch.h"
 #include "wire/bytes.h"
-
-#define PORT_INDEXES (MAX_DEVICES * MAX_PORTS)
 
 enum {
     NODE_LID,
@@ -44,7 +41,7 @@ uint8_t query_nodes(struct query *query)
     static const uint8_t widths[] = {16, 16, 8, 8, 8, 8, 64, 64, 64, 16, 16, 32, 8, 24, 0};
     static const struct record_kind kind = {SIZE, widths, COMPONENT(NODE_LID)};
     query->kind = &kind;
-    for (uint32_t index = 0; index < PORT_INDEXES; index++) {
+    for (uint32_t index = 0; index < subnet_index_limit(query->hca); index++) {
         const struct port *port = query_port(query, index);
         if (!port || (query_names(query, NODE_LID) && !port_has_lid(port, get_be16(query->wanted))))
             continue;
@@ -72,7 +69,7 @@ uint8_t query_ports(struct query *query)
     query->kind = &kind;
     uint32_t needed =
         query_names(query, PORT_CAPABILITIES) ? get_be32(query->wanted + CAPABILITIES) : 0;
-    for (uint32_t index = 0; index < PORT_INDEXES; index++) {
+    for (uint32_t index = 0; index < subnet_index_limit(query->hca); index++) {
         const struct port *port = query_port(query, index);
         if (!port || (port->capabilities & needed) != needed)
             continue;
@@ -81,6 +78,12 @@ uint8_t query_ports(struct query *query)
         record[2] = port->number;
         sma_port_info(port, record + INFO);
         query_offer(query, record);
+        for (uint32_t number = 1; number <= port->device->switch_size && !needed; number++) {
+            record[2] = (uint8_t)number;
+            memset(record + INFO, 0, SMP_DATA_SIZE);
+            switch_port_info(query->hca, record[2], record + INFO);
+            query_offer(query, record);
+        }
     }
     return 0;
 }
@@ -131,14 +134,74 @@ static const struct port *active_port(const struct query *query, uint32_t index)
     return port && port->state == IBV_PORT_ACTIVE ? port : NULL;
 }
 
+/* So that asking for one path does not cost as much as asking for all. */
+static bool may_start_at(const struct query *query, const struct port *port)
+{
+    struct ibv_path_record wanted;
+    memcpy(&wanted, query->wanted, sizeof(wanted));
+    return (!query_names(query, PATH_SOURCE_LID) || port_has_lid(port, be16toh(wanted.slid))) &&
+           (!query_names(query, PATH_SOURCE_GID) || gid_equal(&wanted.sgid, &port->gids[0].gid));
+}
+
 uint8_t query_paths(struct query *query)
 {
     static const uint8_t widths[] = {32, 32, 128, 128, 16, 16, 1, 0};
     static const struct record_kind kind = {sizeof(struct ibv_path_record), widths, 0};
     query->kind = &kind;
-    for (uint32_t from = 0; from < PORT_INDEXES; from++)
-        for (uint32_t to = 0; to < PORT_INDEXES; to++)
-            if (active_port(query, from) && active_port(query, to))
-                offer_path(query, active_port(query, from), active_port(query, to));
+    uint32_t limit = subnet_index_limit(query->hca);
+    for (uint32_t from = 0; from < limit; from++) {
+        const struct port *source = active_port(query, from);
+        for (uint32_t to = 0; source && may_start_at(query, source) && to < limit; to++) {
+            const struct port *destination = active_port(query, to);
+            if (destination)
+                offer_path(query, source, destination);
+        }
+    }
+    return 0;
+}
+
+static void offer_link(struct query *query, uint16_t from_lid, uint8_t from_port, uint16_t to_lid,
+                       uint8_t to_port)
+{
+    uint8_t record[8] = {[2] = from_port, [3] = to_port};
+    put_be16(record, from_lid);
+    put_be16(record + 4, to_lid);
+    query_offer(query, record);
+}
+
+uint8_t query_links(struct query *query)
+{
+    static const uint8_t widths[] = {16, 8, 8, 16, 0};
+    static const struct record_kind kind = {8, widths, 0};
+    query->kind = &kind;
+    for (uint32_t index = 0; index < subnet_switch_size(query->hca); index++) {
+        const struct port *port = query_port(query, index);
+        if (!port)
+            continue;
+        offer_link(query, port->lid, port->number, SWITCH_LID, (uint8_t)(index + 1));
+        offer_link(query, SWITCH_LID, (uint8_t)(index + 1), port->lid, port->number);
+    }
+    return 0;
+}
+
+uint8_t query_switch(struct query *query)
+{
+    static const uint8_t widths[] = {16, 16, 16, 16, 16, 16, 0};
+    static const struct record_kind kind = {24, widths, 0};
+    uint8_t record[24] = {[1] = SWITCH_LID};
+    query->kind = &kind;
+    switch_info(query->hca, record + 4);
+    query_offer(query, record);
+    return 0;
+}
+
+uint8_t query_manager(struct query *query)
+{
+    static const uint8_t widths[] = {16, 16, 64, 64, 32, 4, 4, 0};
+    static const struct record_kind kind = {32, widths, 0};
+    uint8_t record[32] = {[1] = SWITCH_LID};
+    query->kind = &kind;
+    switch_manager_info(query->hca, record + 4);
+    query_offer(query, record);
     return 0;
 }

@@ -46,11 +46,8 @@ void query_offer(struct query *query, const uint8_t *record)
 
 struct port *query_port(const struct query *query, uint32_t index)
 {
-    const struct hca *hca = query->hca;
-    if (index / MAX_PORTS >= hca->settings.devices ||
-        index % MAX_PORTS >= hca->devices[index / MAX_PORTS].port_count)
-        return NULL;
-    return &hca->devices[index / MAX_PORTS].ports[index % MAX_PORTS];
+    struct port *port = subnet_port(query->hca, index);
+    return port && !port->no_carrier ? port : NULL;
 }
 
 /* The codes that the subnet can give for one quality, from the least to the greatest, and where
@@ -67,9 +64,7 @@ static uint32_t numeric_order(uint8_t code)
 
 static uint32_t rate_order(uint8_t code)
 {
-    static const uint16_t gigabits[] = {0,  0,   2,   10, 30,  5,   20,  40, 60, 80,  120, 14,
-                                        56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600};
-    return code < ARRAY_SIZE(gigabits) ? gigabits[code] : UINT32_MAX;
+    return rate_bits(code) ? (uint32_t)(rate_bits(code) / 1000000) : UINT32_MAX;
 }
 
 static bool satisfies(const struct scale *scale, uint8_t code, uint8_t wanted)
@@ -103,7 +98,7 @@ bool query_choose_qualities(const struct query *query, const struct qualities *w
 {
     const struct scale scales[] = {
         {IBV_MTU_256, IBV_MTU_4096, (uint8_t)largest_mtu, numeric_order},
-        {IBV_RATE_2_5_GBPS, IBV_RATE_600_GBPS, PORT_RATE, rate_order},
+        {IBV_RATE_2_5_GBPS, RATE_800_GBPS, query->hca->devices[0].speed->rate, rate_order},
         {SUBNET_LIFETIME, SUBNET_LIFETIME, SUBNET_LIFETIME, numeric_order},
     };
     for (size_t i = 0; i < ARRAY_SIZE(scales); i++) {
@@ -134,6 +129,12 @@ static uint16_t run_query(struct query *query, uint16_t attribute)
         status = query_ports(query);
     else if (reads && attribute == UMAD_SA_ATTR_PATH_REC)
         status = query_paths(query);
+    else if (reads && attribute == UMAD_SA_ATTR_LINK_REC && subnet_spans_cluster(query->hca))
+        status = query_links(query);
+    else if (reads && attribute == UMAD_SA_ATTR_SWITCH_INFO_REC && subnet_spans_cluster(query->hca))
+        status = query_switch(query);
+    else if (reads && attribute == UMAD_SA_ATTR_SM_INFO_REC && subnet_spans_cluster(query->hca))
+        status = query_manager(query);
     else
         return UMAD_STATUS_ATTR_NOT_SUPPORTED;
 

@@ -1,10 +1,10 @@
 /* The subnet administrator (IBA chapter 15): node, port, path and multicast records of the subnet
- * that the ports of this host's devices make up. */
+ * (core/subnet.h), and those of its switch. */
 #pragma once
 
 #include <infiniband/umad_sa_mcm.h>
 
-#include "core/hca.h"
+#include "core/subnet.h"
 #include "wire/mad.h"
 
 /* A port's membership of a multicast group. */
@@ -25,10 +25,10 @@ struct sa_registry {
     bool (*leave)(struct hca *hca, const struct member *member);
 };
 
-/* Numbers the ports of all devices. */
+/* In the subnet. */
 static inline uint8_t port_index(const struct port *port)
 {
-    return (uint8_t)(port->device->index * MAX_PORTS + port->number - 1);
+    return (uint8_t)subnet_index_of(port->lid);
 }
 
 /* Returns the response to a request, which the caller frees, or NULL if memory is short. It is one

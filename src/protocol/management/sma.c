@@ -2,11 +2,7 @@
 
 #include <infiniband/umad_sm.h>
 
-#include "core/hca.h"
-#include "core/modify.h"
 #include "wire/bytes.h"
-
-#define NODE_TYPE_CA 1
 
 /* Where PortInfo has what a Set may change, or may not (IBA 14.2.5.6). */
 enum {
@@ -19,12 +15,17 @@ enum {
     QKEY_VIOLATIONS = 48,
 };
 
-/* EDR is an extended speed. The older field then says QDR. */
-enum {
-    SPEED_QDR = 4,
-    SPEEDS_TO_QDR = 7,
-    EXTENDED_EDR = 2
-};
+/* FDR and later are extended speeds, with fields of their own. The older ones then say QDR. */
+static void put_speed(const struct ibv_port_attr *attr, uint8_t *info)
+{
+    uint8_t basic = (uint8_t)min_u32(attr->active_speed, SPEED_QDR);
+    uint8_t extended = attr->active_speed / SPEED_FDR, basics = (uint8_t)(2 * basic - 1);
+    info[STATE] |= (uint8_t)(basics << 4);
+    info[35] = (uint8_t)(basic << 4 | basics);
+    put_be16(info + 60, attr->port_cap_flags2);
+    info[62] = (uint8_t)(extended << 4 | extended);
+    info[63] = extended;
+}
 
 void sma_node_info(const struct port *port, uint8_t info[NODE_INFO_SIZE])
 {
@@ -32,15 +33,22 @@ void sma_node_info(const struct port *port, uint8_t info[NODE_INFO_SIZE])
     struct ibv_device_attr_ex attributes;
     device_query(device, &attributes);
     info[0] = info[1] = UMAD_BASE_VERSION;
-    info[2] = NODE_TYPE_CA;
-    info[3] = device->port_count;
+    info[2] = device->switch_size ? IBV_NODE_SWITCH : IBV_NODE_CA;
+    info[3] = device->switch_size ? device->switch_size : device->port_count;
     put_be64(info + 4, device->system_image_guid);
     put_be64(info + 12, device->guid);
     put_be64(info + 20, port->guid);
     put_be16(info + 28, PKEY_TABLE_SIZE);
     put_be16(info + 30, (uint16_t)device->part_id);
     put_be32(info + 32, attributes.orig_attr.hw_ver);
-    put_be32(info + 36, (uint32_t)port->number << 24 | (device->vendor_id & 0xffffff));
+    put_be32(info + NODE_INFO_LOCAL_PORT,
+             (uint32_t)port->number << 24 | (device->vendor_id & 0xffffff));
+}
+
+void sma_put_link_state(uint8_t info[SMP_DATA_SIZE], enum ibv_port_state state, uint8_t physical)
+{
+    info[STATE] = (uint8_t)((info[STATE] & 0xf0) | state);
+    info[PHYSICAL_STATE] = (uint8_t)(physical << 4 | PHYSICAL_POLLING);
 }
 
 void sma_port_info(const struct port *port, uint8_t info[SMP_DATA_SIZE])
@@ -51,13 +59,11 @@ void sma_port_info(const struct port *port, uint8_t info[SMP_DATA_SIZE])
     put_be16(info + LID, attr.lid);
     put_be16(info + 18, attr.sm_lid);
     put_be32(info + 20, attr.port_cap_flags);
-    info[28] = port->number;
+    info[PORT_INFO_LOCAL_PORT] = port->number;
     info[29] = info[31] = attr.active_width;
     info[30] = attr.active_width | 1;
-    info[STATE] = (uint8_t)(SPEEDS_TO_QDR << 4 | attr.state);
-    info[PHYSICAL_STATE] = (uint8_t)(attr.phys_state << 4 | PHYSICAL_POLLING);
+    sma_put_link_state(info, attr.state, attr.phys_state);
     info[LMC] = attr.lmc;
-    info[35] = SPEED_QDR << 4 | SPEEDS_TO_QDR;
     info[36] = (uint8_t)(attr.active_mtu << 4 | attr.sm_sl);
     info[37] = info[43] = (uint8_t)(attr.max_vl_num << 4);
     info[41] = (uint8_t)attr.max_mtu;
@@ -66,30 +72,31 @@ void sma_port_info(const struct port *port, uint8_t info[SMP_DATA_SIZE])
     info[50] = (uint8_t)attr.gid_tbl_len;
     info[51] = attr.subnet_timeout;
     info[52] = PORT_RESPONSE_TIME;
-    info[62] = EXTENDED_EDR << 4 | EXTENDED_EDR;
-    info[63] = EXTENDED_EDR;
+    put_speed(&attr, info);
 }
 
 /* A link that is told to go down trains again and, with its subnet ready, is active at once. */
-static uint16_t set_port_info(struct port *port, const uint8_t *info)
+bool sma_read_states(const uint8_t info[SMP_DATA_SIZE], enum ibv_port_state states[2])
 {
     uint8_t state = info[STATE] & 0xf, physical = info[PHYSICAL_STATE] >> 4;
+    bool disables = physical == PHYSICAL_DISABLED;
+    bool enables = !disables && (state != IBV_PORT_NOP || physical == PHYSICAL_POLLING);
+    states[0] = disables || state == IBV_PORT_DOWN ? IBV_PORT_DOWN : IBV_PORT_NOP;
+    states[1] = enables ? IBV_PORT_ACTIVE : IBV_PORT_NOP;
+    return state <= IBV_PORT_ACTIVE && physical <= PHYSICAL_LINK_UP;
+}
+
+static uint16_t set_port_info(struct port *port, const uint8_t *info)
+{
+    enum ibv_port_state states[2];
     if (get_be16(info + LID) != port->lid || (info[LMC] & 7) != port->lmc ||
-        memcmp(info + GID_PREFIX, port->gids[0].gid.raw, 8) != 0 || state > IBV_PORT_ACTIVE ||
-        physical > PHYSICAL_LINK_UP)
+        memcmp(info + GID_PREFIX, port->gids[0].gid.raw, 8) != 0 || !sma_read_states(info, states))
         return UMAD_STATUS_INVALID_ATTR_VALUE;
-    struct port_change change = {
-        .reset_pkey_violations = get_be16(info + PKEY_VIOLATIONS) == 0,
-        .reset_qkey_violations = get_be16(info + QKEY_VIOLATIONS) == 0,
-    };
-    if (physical == PHYSICAL_DISABLED) {
-        change.state = IBV_PORT_DOWN;
-    } else if (state != IBV_PORT_NOP || physical == PHYSICAL_POLLING) {
-        if (state == IBV_PORT_DOWN)
-            port_modify(port, &(struct port_change){.state = IBV_PORT_DOWN});
-        change.state = IBV_PORT_ACTIVE;
-    }
-    port_modify(port, &change);
+    port_modify(port, &(struct port_change){.state = states[0]});
+    port_modify(port, &(struct port_change){
+                          .state = states[1],
+                          .reset_pkey_violations = get_be16(info + PKEY_VIOLATIONS) == 0,
+                          .reset_qkey_violations = get_be16(info + QKEY_VIOLATIONS) == 0});
     return 0;
 }
 
@@ -102,7 +109,7 @@ static uint16_t serve_port_info(struct port *port, bool set, uint32_t modifier, 
     uint16_t status = set ? set_port_info(subject, data) : 0;
     memset(data, 0, SMP_DATA_SIZE);
     sma_port_info(subject, data);
-    data[28] = port->number;
+    data[PORT_INFO_LOCAL_PORT] = port->number;
     return status;
 }
 

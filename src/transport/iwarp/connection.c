@@ -29,6 +29,7 @@ static void close_socket(struct iwarp_connection *connection)
         loop_unwatch(&hca_of(connection)->loop, &connection->watch);
     timer_stop(&hca_of(connection)->timers, &connection->redial);
     timer_stop(&hca_of(connection)->timers, &connection->stall);
+    shaping_stop(&connection->shaping);
     capture_tcp_close(&connection->capture);
     fd_close(connection->watch.fd);
     connection->watch.fd = -1;
@@ -99,9 +100,22 @@ static bool can_send(const struct iwarp_connection *connection)
            !connection->stall.running;
 }
 
-static bool may_pass(int error)
+bool connection_error_may_pass(int error)
 {
     return error == EAGAIN || error == EINTR || is_shortage(-error);
+}
+
+void connection_take(struct iwarp_connection *connection, const struct iovec *room, ssize_t length,
+                     int error)
+{
+    if (length <= 0) {
+        lose(connection, length == 0 ? 0 : error);
+        return;
+    }
+    connection->iwarp->busiest = connection;
+    if (unlikely(capture_on))
+        capture_tcp_data(&connection->capture, CAPTURE_RECEIVED, room, (size_t)length);
+    stream_received(&connection->stream, (size_t)length);
 }
 
 /* Returns whether anything came, the end included. */
@@ -110,24 +124,19 @@ static bool receive(struct iwarp_connection *connection)
     if (unlikely(hca_of(connection)->faults) &&
         (connection->stall.running || stall_before_receiving(connection)))
         return connection->events != 0;
+    if (unlikely(hca_of(connection)->delay_line))
+        return shaping_receive(connection);
     struct iovec room = stream_input(&connection->stream);
     ssize_t length = recv(connection->watch.fd, room.iov_base, room.iov_len, 0);
-    if (length < 0 && may_pass(errno))
+    if (length < 0 && connection_error_may_pass(errno))
         return false;
-    if (length > 0) {
-        connection->iwarp->busiest = connection;
-        if (unlikely(capture_on))
-            capture_tcp_data(&connection->capture, CAPTURE_RECEIVED, &room, (size_t)length);
-        stream_received(&connection->stream, (size_t)length);
-    } else {
-        lose(connection, length == 0 ? 0 : errno);
-    }
+    connection_take(connection, &room, length, length < 0 ? errno : 0);
     return true;
 }
 
 /* Returns whether TCP took all of it. A broken connection is left for receive() to find, after
  * whatever the peer said last. */
-static bool send_batch(struct iwarp_connection *connection, struct stream_batch *batch)
+static bool send_batch(struct iwarp_connection *connection, struct stream_batch *batch, bool paced)
 {
     int fd = connection->watch.fd;
     struct msghdr message = {.msg_iov = batch->parts, .msg_iovlen = batch->count};
@@ -135,11 +144,13 @@ static bool send_batch(struct iwarp_connection *connection, struct stream_batch 
                          ? sendmsg(fd, &message, MSG_NOSIGNAL)
                          : send(fd, batch->parts[0].iov_base, batch->length, MSG_NOSIGNAL);
     if (length < 0) {
-        connection->shut_down = !may_pass(errno);
+        connection->shut_down = !connection_error_may_pass(errno);
         length = 0;
     } else if (unlikely(capture_on)) {
         capture_tcp_data(&connection->capture, CAPTURE_SENT, batch->parts, (size_t)length);
     }
+    if (unlikely(paced))
+        shaping_charge(connection, (size_t)length);
     stream_sent(&connection->stream, (size_t)length);
     return (size_t)length == batch->length;
 }
@@ -153,7 +164,12 @@ static bool transmit(struct iwarp_connection *connection)
     for (int i = 0; stream_output(&connection->stream, &batch);) {
         if (unlikely(hca_of(connection)->faults) && stall_before_sending(connection))
             return false;
-        if (!send_batch(connection, &batch) || ++i == SENDS_PER_TURN)
+        bool paced = connection->stream.qp && connection->stream.qp->paced;
+        if (unlikely(paced) && !shaping_trim(connection, &batch)) {
+            stream_sent(&connection->stream, 0);
+            return false;
+        }
+        if (!send_batch(connection, &batch, paced) || ++i == SENDS_PER_TURN)
             return !connection->shut_down;
     }
     if (stream_has_said_all(&connection->stream)) {
@@ -166,7 +182,9 @@ static bool transmit(struct iwarp_connection *connection)
 static void watch_socket(struct iwarp_connection *connection, bool sending)
 {
     uint32_t events = EPOLLIN | (sending || connection->connecting ? EPOLLOUT : 0);
-    if (unlikely(connection->stall.running)) {
+    if (unlikely(hca_of(connection)->delay_line) && shaping_is_full(&connection->shaping))
+        events &= ~(uint32_t)EPOLLIN;
+    if (unlikely(connection->stall.running || !events)) {
         if (connection->events)
             loop_unwatch(&hca_of(connection)->loop, &connection->watch);
         connection->events = 0;
@@ -285,6 +303,7 @@ struct iwarp_connection *connection_create(struct iwarp_transport *iwarp)
         free(connection);
         return NULL;
     }
+    shaping_init(connection);
     if (list_is_empty(&iwarp->connections))
         loop_add_poller(&iwarp->hca->loop, &iwarp->poller);
     list_append(&iwarp->connections, &connection->link);
@@ -326,6 +345,7 @@ void connection_drop(struct iwarp_connection *connection)
 void connection_disown(struct iwarp_connection *connection)
 {
     stream_disown(&connection->stream);
+    shaping_stop(&connection->shaping);
     list_remove(&connection->link);
     connection->watch.fd = -1;
     if (!connection->endpoint)

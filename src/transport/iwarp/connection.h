@@ -5,6 +5,7 @@
 #include "diagnostics/capture_tcp.h"
 #include "protocol/iwarp/stream.h"
 #include "transport/iwarp/iwarp.h"
+#include "transport/iwarp/shaping.h"
 
 struct iwarp_connection {
     struct stream stream;
@@ -29,6 +30,7 @@ struct iwarp_connection {
     uint64_t patience;
     struct timer stall; /* While it runs, an injected fault keeps the socket still. */
     uint32_t stall_tries;
+    struct iwarp_shaping shaping;
     struct capture_tcp capture;
 };
 
@@ -45,6 +47,11 @@ void connection_progress(struct iwarp_connection *connection);
 
 /* Receives and sends what it can. Returns whether there was anything to do. */
 bool connection_poll(struct iwarp_connection *connection);
+
+/* For shaping.c: takes what recv() gave, into the room that the stream had, and its errno. */
+void connection_take(struct iwarp_connection *connection, const struct iovec *room, ssize_t length,
+                     int error);
+bool connection_error_may_pass(int error);
 
 /* Takes the endpoint away, and ends the stream. What has been sent is still delivered. */
 void connection_release(struct iwarp_connection *connection);

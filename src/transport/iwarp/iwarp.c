@@ -25,6 +25,8 @@ static void destroy(struct qp *qp)
 static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
 {
     struct iwarp_connection *connection = connection_of(qp);
+    if (connection && mask & IBV_QP_RATE_LIMIT)
+        pacer_reset(&connection->shaping.pacer);
     if (connection && qp->state != old_state && qp->state != IBV_QPS_RTS) {
         stream_qp_modified(&connection->stream, mask);
         connection_progress(connection);

@@ -2,6 +2,7 @@
  * receiver if that writes to the same file, and otherwise by whichever end is capturing. */
 #include <stdlib.h>
 
+#include "core/subnet.h"
 #include "core/xrc.h"
 #include "diagnostics/capture_packet.h"
 #include "transport/local/state.h"
@@ -15,7 +16,9 @@ struct node_name {
 
 static struct node_name name_of(const struct local *local, uint32_t node)
 {
-    struct node_name name = {.host = local->hca->host.primary, .node = node};
+    struct node_name name = {.node = node};
+    if (!subnet_spans_cluster(local->hca))
+        name.host = local->hca->host.primary;
     const char *fabric = local->hca->settings.fabric;
     memcpy(name.fabric, fabric, strnlen(fabric, sizeof(name.fabric)));
     return name;

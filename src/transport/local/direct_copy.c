@@ -135,7 +135,7 @@ bool direct_copy_suits(const struct qp *qp)
 {
     return (qp->init.type == IBV_QPT_RC || qp->init.type == IBV_QPT_UC) && !qp->has_alternate &&
            qp->port->state == IBV_PORT_ACTIVE && !qp->hca->faults && !qp->hca->settings.fragment &&
-           !capture_on;
+           !capture_on && !qp->paced && !qp->hca->delay_line;
 }
 
 bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,

@@ -87,7 +87,7 @@ static void ask_port(struct port *port, const struct mad_header *header, uint8_t
     const struct device *device = port->device;
     memcpy(before, device->ports, sizeof(before));
     uint16_t status = header->management_class == UMAD_CLASS_PERF_MGMT
-                          ? pma_serve(device, header, mad, &port->counters)
+                          ? pma_serve(port, header, mad, &port->counters)
                           : sma_serve(port, header, mad);
     mad_make_response(mad, status);
     check_answers(header, mad);

@@ -136,7 +136,7 @@ static void station_start(struct station *station, uint32_t number)
                                              .notify_congestion = notify_congestion};
     struct settings settings;
     settings_init(&settings);
-    struct host host = {.interface = {"eth0", 2, 9000, {2}},
+    struct host host = {.interface = {.name = "eth0", .index = 2, .mtu = 9000, .mac = {2}},
                         .primary = address_map((struct in_addr){htonl(0xc6336400 + number)})};
     assert_int_equal(hca_init(&station->hca, &hca_ops, &settings, &host, simulated_clock,
                               random_next(&network.random)),
