@@ -1,4 +1,4 @@
-"""Libraries and programs that people build on: UCX, libfabric, fio, rsockets and Open MPI.
+"""Libraries and programs that people build on: UCX, libfabric, fio, rsockets and MPI.
 
 Each runs with --require-traffic, so none can pass by falling back on TCP or shared memory.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from clusters import start_cluster
 from harness import run_pair
 from test_rdma_cm import listens
 
@@ -74,10 +75,10 @@ def test_fi_pingpong(host, provider, endpoint, size):
     assert_quiet(server, client)
 
 
-def build_mpi_check(directory):
+def build_mpi_check(directory, compiler="mpicc.openmpi"):
     program = directory / "mpi_check"
     source = Path(__file__).with_name("mpi_check.c")
-    subprocess.run(["mpicc", "-O1", "-o", program, source], check=True, timeout=120)
+    subprocess.run([compiler, "-O1", "-o", program, source], check=True, timeout=120)
     program.chmod(0o755)
     return program
 
@@ -85,50 +86,34 @@ def build_mpi_check(directory):
 def check_job(job, ranks):
     assert len(re.findall(rf"rank \d of {ranks} passed", job.stdout)) == ranks
     # When two ranks connect to each other at once, ofi_rxm rejects a request that may be withdrawn.
-    assert_quiet(job, but=["the receive queue is full", "no request awaits an answer"])
+    withdrawn = ["no request awaits an answer", "gave the connection up", "rdma_reject failed"]
+    assert_quiet(job, but=["the receive queue is full", *withdrawn])
     assert sum("receive queue" in line for line in job.explanations) <= ranks
 
 
-OPEN_MPI_OVER = {
-    "ucx": "--mca pml ucx --mca osc ucx --mca pml_ucx_devices any --mca pml_ucx_tls any"
-    " -x UCX_TLS=rc_verbs,ud_verbs,self",
-    "ofi": "--mca pml cm --mca mtl ofi --mca osc pt2pt"
-    " --mca mtl_ofi_provider_include 'verbs;ofi_rxm'",
-}
-MPIRUN = "mpirun --oversubscribe --bind-to none --mca btl self --mca mpi_yield_when_idle 1"
-
-
-@pytest.mark.parametrize("library", OPEN_MPI_OVER)
+@pytest.mark.parametrize("library", ["ucx", "ofi"])
 def test_mpi_on_one_host(host, library):
     program = build_mpi_check(host.network.directory)
-    job = host.run(f"{MPIRUN} {OPEN_MPI_OVER[library]} -np 3 {program}", PROVEN)
-    check_job(job, 3)
+    mpirun = "mpirun.openmpi --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+    check_job(host.run(f"{mpirun} -np 3 {program}", f"{PROVEN} --mpi {library}"), 3)
 
 
-@pytest.mark.parametrize("library", OPEN_MPI_OVER)
-def test_mpi_on_four_hosts(network, library):
-    """In place of ssh, each other host waits for its one command line on a named pipe."""
-    program = build_mpi_check(network.directory)
-    first, *others = hosts = [network.add_host() for _ in range(4)]
-    agent = network.directory / "agent"
-    agent.write_text('#!/bin/sh\nhost=$1\nshift\necho "$@" >"$HOME/$host"\n')
-    agent.chmod(0o755)
-    daemons = []
-    for host in others:
-        os.mkfifo(network.directory / host.address)
-        os.chmod(network.directory / host.address, 0o666)
-        daemons.append(host.start(["sh", host.address], None))
-
-    slots = ",".join(f"{host.address}:2" for host in hosts)
-    job = first.run(
-        f"{MPIRUN} {OPEN_MPI_OVER[library]} --mca plm_rsh_agent {agent} --leave-session-attached"
-        f" --mca plm_rsh_no_tree_spawn 1 --host {slots} -np 8"
-        f" {network.softhca} run {PROVEN} {program}",
-        None,
-    )
+@pytest.mark.parametrize("mpi, options", [
+    ("openmpi", "--link roce --rate 25gbit --delay 20us"),
+    ("openmpi", "--link ib"),
+    ("openmpi", "--mpi ofi"),
+    ("openmpi", "--link iwarp"),
+    ("mpich", "--link roce"),
+    ("mpich", "--link ib"),
+])
+def test_mpi_on_four_hosts(host, mpi, options):
+    """Each rank proves its own traffic, and the launcher gets no flag but the hosts."""
+    program = build_mpi_check(host.network.directory, f"mpicc.{mpi}")
+    job = start_cluster(host, f"--hosts 4 {options}", f"""
+        mpirun.{mpi} -np 8 --host host1:2,host2:2,host3:2,host4:2 \\
+            sh -c 'hostname; exec softhca run {PROVEN} {program}'""").wait()
     check_job(job, 8)
-    for daemon in daemons:
-        daemon.wait()
+    assert sorted(re.findall(r"host(\d)", job.stdout)) == list("11223344")
 
 
 @pytest.mark.parametrize("verb", ["send", "write", "read"])
