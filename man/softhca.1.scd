@@ -20,6 +20,10 @@ softhca - run RDMA programs with no RDMA hardware or kernel support
 
 *softhca top* [*--fabric* _name_] [*--host* _host_] [*--pid* _pid_] [*--interval* _ms_] [*--once*] [*--json*]
 
+*softhca why* [*--fabric* _name_] [*--host* _host_] [*--pid* _pid_] [*--json*]
+
+*softhca sweep* [*--runs* _n_] [_option_...] [--] _program_ [_argument_...]
+
 *softhca fault* [*--fabric* _name_] [*--host* _host_] [*--pid* _pid_] _rule_
 
 *softhca* *--help* | *--version*
@@ -67,11 +71,21 @@ are hidden from those programs.
 	prints each as a line of JSON. On a terminal, the arrow and page keys scroll
 	and *q* quits.
 
+*why*
+	Says what each process of a fabric waits for, and why that is not coming,
+	with the likeliest cause first. *--json* prints it as a line of JSON.
+
+*sweep*
+	Learns from one clean run where _program_ could meet a failure, and runs it
+	once with each, or with _n_ of them. Reports each crash, hang or finding with
+	its call site and the *--fault* rule that repeats it. *--timeout* says when a
+	run has hung.
+
 *fault*
 	Gives _rule_ to the running processes of a fabric, or only to _pid_. See
 	*FAULTS*.
 
-Inside a cluster, *top* and *fault* reach every host, or only _host_.
+Inside a cluster, *top*, *why* and *fault* reach every host, or only _host_.
 
 # OPTIONS
 
@@ -139,8 +153,22 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	Append the findings and notes of *--strict* to _file_, as JSON lines. A
 	file that cannot be written is refused at the start.
 
-*--require-traffic*
-	Fail if no descendant sent or received a message. *run* stays as the parent.
+*--require-traffic*[=_bytes_]
+	Fail if no descendant sent or received a message, or if less payload than
+	_bytes_ crossed the device. Bare, it prints the total. *run* stays as the
+	parent, as it does for the next three.
+
+*--timeout* _time_
+	When _time_ is up, print what *why* would, and end the program and all its
+	descendants. A bare number is of seconds.
+
+*--summary*
+	Print each process's messages, bytes, sizes, errors and peak resources at
+	exit.
+
+*--trace* _file_
+	Write a timeline of all processes, for Perfetto or chrome://tracing. It has
+	the end of the run, in less than 200 MB.
 
 *--mpi* ucx|ofi|none
 	Set the variables that make Open MPI and MPICH use the device, through UCX or
@@ -215,7 +243,11 @@ run and 127 if it is not found. *on* exits with 255 if it cannot reach the host.
 option gives 2.
 
 With *--strict*, *run* and *cluster* exit with 86 if there was a finding. With
-*--require-traffic*, they exit with 87 if the program succeeded without traffic.
+*--require-traffic*, they exit with 87 if the program succeeded without that
+traffic. With *--timeout*, they exit with 88 if the time was up.
+
+*sweep* exits with 1 if a run crashed, hung or had a finding, and with 87 if the
+program could meet no failure.
 
 # EXAMPLES
 

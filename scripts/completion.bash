@@ -19,7 +19,7 @@ _softhca_offer_value() {
     --mpi) _softhca_offer -W 'ucx ofi none' ;;
     --format) _softhca_offer -W 'sh docker mpirun plain' ;;
     --netdev) _softhca_offer -W "$(ls /sys/class/net)" ;;
-    --capture | --findings) _softhca_offer -f ;;
+    --capture | --findings | --trace) _softhca_offer -f ;;
     --fault) _softhca_offer_fault ;;
     --limit)
         _softhca_offer -S = -W "${help##*Limits:}"
@@ -61,7 +61,7 @@ _softhca() {
         _softhca_offer -W "$(grep -oE '^  --[a-z-]+' <<<"$help") --help"
     elif [[ $command == fault ]] && ((i == COMP_CWORD)); then
         _softhca_offer_fault
-    elif [[ $command != run && $command != cluster ]]; then
+    elif [[ $command != run && $command != cluster && $command != sweep ]]; then
         return
     elif declare -F _command_offset >/dev/null; then
         _command_offset "$i"

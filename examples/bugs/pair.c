@@ -100,6 +100,11 @@ bool start(int argc, char **argv, enum ibv_qp_type type)
     a.attr.dest_qp_num = b.qp->qp_num;
     b.attr.dest_qp_num = a.qp->qp_num;
     CHECK(type != IBV_QPT_UD || (ah = ibv_create_ah(a.pd, &a.attr.ah_attr)));
+    return is_fixed(argc, argv);
+}
+
+bool is_fixed(int argc, char **argv)
+{
     return argc > 1 && strcmp(argv[1], "fixed") == 0;
 }
 
@@ -177,4 +182,12 @@ void complete(struct end *end)
         return;
     printf("wr_id %u: %s\n", (unsigned)wc.wr_id, ibv_wc_status_str(wc.status));
     exit(EXIT_FAILURE);
+}
+
+void await_event(struct end *end)
+{
+    struct ibv_cq *cq;
+    void *unused;
+    CHECK(ibv_get_cq_event(end->channel, &cq, &unused) == 0);
+    ibv_ack_cq_events(cq, 1);
 }

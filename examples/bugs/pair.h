@@ -65,3 +65,9 @@ struct ibv_wc next_completion(struct end *end);
 
 /* The same for one that must have succeeded. */
 void complete(struct end *end);
+
+/* Sleeps until the end's CQ has an event, and acknowledges it. */
+void await_event(struct end *end);
+
+/* Whether the program was given the argument "fixed". */
+bool is_fixed(int argc, char **argv);

@@ -10,6 +10,7 @@ enum {
     EXIT_USAGE = 2,
     EXIT_FINDINGS = 86,
     EXIT_NO_TRAFFIC = 87,
+    EXIT_TIMEOUT = 88,
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
     EXIT_NO_HOST = 255,
@@ -24,7 +25,7 @@ struct command {
 };
 
 extern const struct command run_command, cluster_command, on_command, env_command, demo_command,
-    doctor_command, top_command, fault_command;
+    doctor_command, top_command, fault_command, why_command, sweep_command;
 
 /* Prints a line that ends with `text`, which may hold any bytes (base/text.h). */
 void print_escaped(FILE *stream, const char *prefix, const char *text);

@@ -78,6 +78,13 @@ static bool print_recorded_frame(json_t *frame)
     return print_frame(hex ? path : module, offset);
 }
 
+void findings_print_stack(const json_t *stack)
+{
+    for (size_t i = 0; i < json_array_size(stack); i++)
+        if (print_recorded_frame(json_array_get(stack, i)))
+            break;
+}
+
 static void print_finding(const char *line)
 {
     const char *kind, *program, *action;
@@ -86,23 +93,18 @@ static void print_finding(const char *line)
     if (json_unpack(finding, "{s:s, s:s, s:i, s:s, s:o}", "kind", &kind, "program", &program, "pid",
                     &pid, "action", &action, "stack", &stack) == 0) {
         complain("%s in %s (pid %d), %s at", kind, program, pid, action);
-        for (size_t i = 0; i < json_array_size(stack); i++)
-            if (print_recorded_frame(json_array_get(stack, i)))
-                break;
+        findings_print_stack(stack);
     }
     json_decref(finding);
 }
 
-struct tally findings_list(FILE *records)
+unsigned findings_list(FILE *records)
 {
-    struct tally tally = {0};
+    unsigned count = 0;
     char *line = NULL;
-    for (size_t size = 0; getline(&line, &size, records) > 0;) {
-        tally.traffic |= strncmp(line, REPORT_TRAFFIC, strlen(REPORT_TRAFFIC)) == 0;
-        if (strncmp(line, REPORT_FINDING, strlen(REPORT_FINDING)) == 0 &&
-            ++tally.findings <= MAX_LISTED)
+    for (size_t size = 0; getline(&line, &size, records) > 0;)
+        if (strncmp(line, REPORT_FINDING, strlen(REPORT_FINDING)) == 0 && ++count <= MAX_LISTED)
             print_finding(line);
-    }
     free(line);
-    return tally;
+    return count;
 }

@@ -6,8 +6,8 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &run_command,  &cluster_command, &on_command,  &env_command,
-    &demo_command, &doctor_command,  &top_command, &fault_command,
+    &run_command,    &cluster_command, &on_command,    &env_command, &demo_command,
+    &doctor_command, &top_command,     &fault_command, &why_command, &sweep_command,
 };
 
 static void print_help(FILE *stream)

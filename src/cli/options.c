@@ -83,6 +83,9 @@ static int take_setting(struct parser *parser, const char *word, size_t index)
     settings_init(&trial);
     if (setting_apply(setting, &trial, value))
         return refuse(EINVAL, "--%s: %s", setting->name, cause_text());
+    if ((trial.trace || trial.timeout) && !parser->options->takes_operands)
+        return refuse(EINVAL, "--%s is the work of the program's parent, so it needs `softhca run`",
+                      setting->name);
     bool repeated = setting->separator && (parser->given >> index & 1);
     parser->given |= UINT64_C(1) << index;
     return environment_join(setting->variable, repeated ? getenv(setting->variable) : NULL,
@@ -147,6 +150,8 @@ static int check(struct settings *settings, bool on_this_host)
         result = check_netdev(settings->netdev);
     if (result == 0)
         result = anchor(settings, "SOFTHCA_CAPTURE", settings->capture);
+    if (result == 0)
+        result = anchor(settings, "SOFTHCA_TRACE", settings->trace);
     return result ? result : anchor(settings, "SOFTHCA_FINDINGS", settings->findings);
 }
 

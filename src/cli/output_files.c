@@ -68,15 +68,21 @@ static int check_capture(const struct settings *settings)
                          settings->link == LINK_IB ? CAPTURE_INFINIBAND : CAPTURE_ETHERNET);
 }
 
+static bool is_same(const char *a, const char *b)
+{
+    return a && b && strcmp(a, b) == 0;
+}
+
 int output_files_check(const struct settings *settings)
 {
     if (settings->capture && check_capture(settings))
         return refuse(EINVAL, "--capture: %s", cause_text());
     if (settings->findings && check_file(settings->findings, &(struct stat){0}))
         return refuse(EINVAL, "--findings: %s", cause_text());
-    if (settings->capture && settings->findings &&
-        strcmp(settings->capture, settings->findings) == 0)
+    if (is_same(settings->capture, settings->findings))
         return refuse(EINVAL, "--capture and --findings name the same file");
+    if (is_same(settings->trace, settings->capture) || is_same(settings->trace, settings->findings))
+        return refuse(EINVAL, "--trace needs a file of its own");
     return 0;
 }
 

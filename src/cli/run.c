@@ -2,6 +2,7 @@
 #include "cli/run.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/cause.h"
 #include "cli/environment.h"
@@ -11,12 +12,11 @@
 #include "cli/program.h"
 #include "cli/supervise.h"
 
-int run_program(const struct settings *settings, int (*start)(const char *path, char **argv),
-                char **argv)
+int run_prepare(const struct settings *settings, char **argv, char program[PATH_MAX])
 {
     output_files_hold(settings);
 
-    char program[PATH_MAX], library[PATH_MAX];
+    char library[PATH_MAX];
     int result = program_find(argv[0], program);
     if (result)
         return fail(result == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
@@ -27,7 +27,17 @@ int run_program(const struct settings *settings, int (*start)(const char *path, 
     if (program_check_reach(program))
         complain("%s, so the library cannot be preloaded and it will not see the device",
                  cause_text());
-    if (settings->strict || settings->require_traffic)
+    return EXIT_SUCCESS;
+}
+
+int run_program(const struct settings *settings, int (*start)(const char *path, char **argv),
+                char **argv)
+{
+    char program[PATH_MAX];
+    int status = run_prepare(settings, argv, program);
+    if (status)
+        return status;
+    if (settings_need_supervisor(settings))
         return supervise(settings, start, program, argv);
     return start(program, argv);
 }

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "base/util.h"
+#include "os/system.h"
 
 void signals_take(struct signal_state *state)
 {
@@ -23,16 +23,35 @@ void signals_restore(const struct signal_state *state)
     sigprocmask(SIG_SETMASK, &state->blocked_before, NULL);
 }
 
-/* The terminal signals the whole group by itself. What a process sends is meant for the program. */
-int signals_forward(const struct signal_state *state, pid_t child)
+int signals_await(const struct signal_state *state, uint64_t deadline, siginfo_t *info)
 {
-    int status = 0;
-    while (waitpid(child, &status, WNOHANG) == 0) {
+    uint64_t left = deadline - min_u64(deadline, system_now());
+    const struct timespec wait = {(time_t)(left / SECOND), (long)(left % SECOND)};
+    return sigtimedwait(&state->forwarded, info, deadline == NEVER ? NULL : &wait);
+}
+
+/* The terminal signals the whole group by itself. What a process sends is meant for the program. */
+bool signals_forward_until(const struct signal_state *state, pid_t child, uint64_t deadline,
+                           int *status)
+{
+    for (;;) {
+        /* With a deadline this is a subreaper, and has orphans to reap too. */
+        pid_t ended = waitpid(deadline == NEVER ? child : -1, status, WNOHANG);
+        if (ended == child || ended < 0)
+            return true;
+        if (system_now() >= deadline)
+            return false;
         siginfo_t info;
-        if (sigwaitinfo(&state->forwarded, &info) > 0 && info.si_signo != SIGCHLD &&
+        if (ended == 0 && signals_await(state, deadline, &info) > 0 && info.si_signo != SIGCHLD &&
             (info.si_code <= 0 || info.si_signo == SIGHUP) && info.si_pid != child)
             kill(child, info.si_signo);
     }
+}
+
+int signals_forward(const struct signal_state *state, pid_t child)
+{
+    int status = 0;
+    signals_forward_until(state, child, NEVER, &status);
     return status;
 }
 

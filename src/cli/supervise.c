@@ -1,109 +1,150 @@
 #include "cli/supervise.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/cause.h"
+#include "base/quantity.h"
 #include "cli/command.h"
-#include "cli/environment.h"
+#include "cli/descendants.h"
+#include "cli/drop_box.h"
 #include "cli/findings.h"
+#include "cli/journals.h"
 #include "cli/signals.h"
-#include "diagnostics/report.h"
-#include "os/cluster.h"
+#include "cli/trace/trace.h"
+#include "cli/why/why.h"
 #include "os/system.h"
 
-/* Where descendants report. A file reaches those that have closed their descriptors or entered
- * another network namespace. They may also have become another user, so anyone can append to it
- * who knows its name, and its folder cannot be listed. */
-struct drop_box {
-    char folder[PATH_MAX];
-    char path[PATH_MAX + 32];
-    FILE *file;
+/* For a launcher to take its ranks and its files away. */
+#define GRACE SECOND
+
+struct outcome {
+    int status; /* A wait status. */
+    bool timed_out;
+    unsigned findings;
+    struct traffic traffic;
 };
 
-/* In a cluster the first place exists, and leaves nothing behind however that ends. */
-static int make_folder(struct drop_box *box)
+bool settings_need_supervisor(const struct settings *settings)
 {
-    const char *const places[] = {CLUSTER_SCRATCH, getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-        if (!places[i] || places[i][0] != '/' || strstr(places[i], REPORT_SEPARATOR))
-            continue;
-        snprintf(box->folder, sizeof(box->folder), "%s/softhca-XXXXXX", places[i]);
-        if (mkdtemp(box->folder))
-            return 0;
-    }
-    return refuse_errno("making a folder for reports in $TMPDIR, /tmp or /dev/shm");
+    return settings->strict || settings->timeout || settings->require_traffic ||
+           settings->summary || settings->trace;
 }
 
-static void box_remove(const struct drop_box *box)
+static void await_child(const struct settings *settings, const struct signal_state *signals,
+                        pid_t child, struct outcome *outcome)
 {
-    unlink(box->path);
-    rmdir(box->folder);
+    uint64_t deadline = settings->timeout ? system_now() + settings->timeout : NEVER;
+    outcome->timed_out = !signals_forward_until(signals, child, deadline, &outcome->status);
+    if (!outcome->timed_out)
+        return;
+    complain("the program is still running after %s (--timeout)",
+             quantity_format_time(settings->timeout).text);
+    why_explain_descendants(settings->fabric, stderr);
+    descendants_end(child, GRACE);
 }
 
-static int box_create(struct drop_box *box)
-{
-    int error = make_folder(box);
-    if (error)
-        return error;
-    snprintf(box->path, sizeof(box->path), "%s/%016" PRIx64, box->folder, system_random());
-    box->file = fopen(box->path, "w+xe");
-    if (!box->file || chmod(box->path, 0622) || chmod(box->folder, 0711))
-        error = refuse_errno("making a file for reports");
-    else
-        error =
-            environment_join(REPORT_VARIABLE, getenv(REPORT_VARIABLE), REPORT_SEPARATOR, box->path);
-    if (error)
-        box_remove(box);
-    return error;
-}
-
-/* Returns a wait status, or a negative errno. */
-static int run_child(int (*start)(const char *path, char **argv), const char *path, char **argv)
+static int run_child(const struct settings *settings, int (*start)(const char *path, char **argv),
+                     const char *path, char **argv, struct outcome *outcome)
 {
     struct signal_state signals;
     signals_take(&signals);
+    if (settings->timeout)
+        descendants_keep();
     pid_t parent = getpid(), child = fork();
     if (child < 0)
         return refuse_errno("starting the program");
-    if (child > 0)
-        return signals_forward(&signals, child);
+    if (child > 0) {
+        await_child(settings, &signals, child, outcome);
+        return 0;
+    }
     /* Killing this command kills the program, as it does when the two are one process. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signals_restore(&signals);
+    /* The time is this command's to keep, and not that of another further in. */
+    unsetenv("SOFTHCA_TIMEOUT");
     _exit(getppid() == parent ? start(path, argv) : EXIT_CANNOT_RUN);
 }
 
-static int judge(const struct settings *settings, struct tally tally, int status)
+static int judge_traffic(const struct settings *settings, struct traffic traffic)
 {
-    if (tally.findings > 0) {
-        complain("%u finding%s with --strict=%" PRIu64, tally.findings,
-                 tally.findings == 1 ? "" : "s", settings->seed);
-        return EXIT_FINDINGS;
-    }
-    if (status == 0 && settings->require_traffic && !tally.traffic) {
+    uint64_t least = settings->require_traffic;
+    if (traffic.messages == 0) {
         complain("the program succeeded, but no message crossed the device (--require-traffic)");
         return EXIT_NO_TRAFFIC;
     }
-    return status_pass_on(status);
+    if (least > 1 && traffic.bytes < least) {
+        complain("the program succeeded, but only %" PRIu64 " bytes crossed the device, in %" PRIu64
+                 " message%s (--require-traffic=%" PRIu64 ")",
+                 traffic.bytes, traffic.messages, traffic.messages == 1 ? "" : "s", least);
+        return EXIT_NO_TRAFFIC;
+    }
+    if (least == 1 && !settings->quiet)
+        complain("%" PRIu64 " bytes crossed the device, in %" PRIu64 " message%s", traffic.bytes,
+                 traffic.messages, traffic.messages == 1 ? "" : "s");
+    return EXIT_SUCCESS;
+}
+
+static int judge(const struct settings *settings, const struct outcome *outcome)
+{
+    if (outcome->findings > 0)
+        complain("%u finding%s with --strict=%" PRIu64, outcome->findings,
+                 outcome->findings == 1 ? "" : "s", settings->seed);
+    if (outcome->timed_out)
+        return EXIT_TIMEOUT;
+    if (outcome->findings > 0)
+        return EXIT_FINDINGS;
+    if (outcome->status == 0 && settings->require_traffic)
+        return judge_traffic(settings, outcome->traffic);
+    return status_pass_on(outcome->status);
+}
+
+/* `outer` is the file of journals of a `softhca run` further out, or NULL. */
+static int take_journals(const struct settings *settings, FILE *file, const char *outer, int trace,
+                         struct outcome *outcome)
+{
+    struct journals journals;
+    int error = journals_load(&journals, file);
+    if (error)
+        return error;
+    outcome->traffic = journals_traffic(&journals);
+    if (settings->summary)
+        journals_summarise(&journals);
+    if (trace >= 0 && trace_write(trace, &journals))
+        error = refuse(EIO, "--trace: %s", cause_text());
+    if (outer)
+        journals_pass_on(&journals, outer);
+    journals_free(&journals);
+    return error;
 }
 
 int supervise(const struct settings *settings, int (*start)(const char *path, char **argv),
               const char *path, char **argv)
 {
+    char outer[PATH_MAX];
+    snprintf(outer, sizeof(outer), "%s", getenv(JOURNAL_VARIABLE) ? getenv(JOURNAL_VARIABLE) : "");
+    int trace = settings->trace ? trace_open(settings->trace) : -1;
+    if (settings->trace && trace < 0) {
+        complain("--trace: %s", cause_text());
+        return EXIT_USAGE;
+    }
     struct drop_box box;
-    if (box_create(&box))
+    struct outcome outcome = {0};
+    if (drop_box_create(&box, settings->require_traffic || settings->summary || settings->trace))
         return fail(EXIT_CANNOT_RUN);
-    int status = run_child(start, path, argv);
-    box_remove(&box);
-    struct tally tally = findings_list(box.file);
-    fclose(box.file);
-    return status < 0 ? fail(EXIT_CANNOT_RUN) : judge(settings, tally, status);
+    int error = run_child(settings, start, path, argv, &outcome);
+    drop_box_seal(&box);
+    if (!error && box.journals.file &&
+        take_journals(settings, box.journals.file, outer[0] ? outer : NULL, trace, &outcome)) {
+        fail(EXIT_FAILURE);
+        outcome.status = outcome.status ? outcome.status : W_EXITCODE(EXIT_FAILURE, 0);
+    }
+    outcome.findings = findings_list(box.reports.file);
+    drop_box_close(&box);
+    return error ? fail(EXIT_CANNOT_RUN) : judge(settings, &outcome);
 }

@@ -138,7 +138,7 @@ static int top_main(const struct command *command, int argc, char **argv)
         {"interval", required_argument, NULL, OPTION_INTERVAL},
         {0},
     };
-    struct top top = {.interval = 1000};
+    struct top top = {.audience.client.question.kind = QUESTION_SNAPSHOT, .interval = 1000};
     int option;
     while ((option = audience_next_option(&top.audience, command, argc, argv, options)) >=
            OPTION_OWN) {

@@ -7,8 +7,7 @@
 
 static int compare_qps(const void *a, const void *b)
 {
-    uint32_t first = ((const struct snapshot_qp *)a)->number,
-             second = ((const struct snapshot_qp *)b)->number;
+    uint32_t first = *(const uint32_t *)a, second = *(const uint32_t *)b;
     return (first > second) - (first < second);
 }
 
@@ -28,7 +27,10 @@ static void take_reply(struct control_client *client, pid_t pid, const struct re
         return;
     sample->processes = grown;
     struct process *process = &grown[sample->count++];
-    *process = (struct process){.host = sample->audience.host, .pid = pid};
+    *process = (struct process){.host = sample->audience.host,
+                                .pid = pid,
+                                .node = client->node,
+                                .stopped = reply->error == -EAGAIN};
     process->now = reply->error ? NULL : snapshot_read(fd, reply->snapshot_size);
     if (process->now)
         qsort(process->now->qps, process->now->qp_count, sizeof(struct snapshot_qp), compare_qps);
@@ -44,7 +46,6 @@ struct sample *sample_take(const struct audience *audience, const struct sample 
     int result = 0;
     if (sample) {
         sample->audience = *audience;
-        sample->audience.client.question.kind = QUESTION_SNAPSHOT;
         sample->audience.client.take = take_reply;
         result = audience_ask(&sample->audience);
     }
@@ -76,6 +77,13 @@ void sample_free(struct sample *sample)
     free(sample);
 }
 
+const struct snapshot_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t number)
+{
+    /* The number comes first, and is all that is compared. */
+    return bsearch(&number, snapshot->qps, snapshot->qp_count, sizeof(struct snapshot_qp),
+                   compare_qps);
+}
+
 /* A count that has gone back was reset. */
 static double rate(const struct process *process, int64_t change)
 {
@@ -100,8 +108,7 @@ struct rates process_byte_rates(const struct process *process)
 struct rates qp_message_rates(const struct process *process, const struct snapshot_qp *qp)
 {
     const struct snapshot *before = process->before;
-    const struct snapshot_qp *same =
-        before ? bsearch(qp, before->qps, before->qp_count, sizeof(*qp), compare_qps) : NULL;
+    const struct snapshot_qp *same = before ? snapshot_find_qp(before, qp->number) : NULL;
     if (!same)
         return (struct rates){0};
     return (struct rates){rate(process, (int32_t)(qp->sent - same->sent)),

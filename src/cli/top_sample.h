@@ -9,6 +9,8 @@
 struct process {
     uint32_t host; /* 0 outside a cluster. */
     pid_t pid;
+    uint32_t node;
+    bool stopped;
     struct snapshot *now;          /* NULL if it gave none, and then `silence` says why. */
     const struct snapshot *before; /* The earlier sample's, or NULL. */
     char silence[CAUSE_SIZE];
@@ -26,9 +28,13 @@ struct rates {
     double sent, received;
 };
 
-/* `earlier` may be NULL, and must outlive the use of the rates. Returns NULL with a cause. */
+/* Puts the audience's question, which is one for a snapshot.
+ * `earlier` may be NULL, and must outlive the use of the rates. Returns NULL with a cause. */
 struct sample *sample_take(const struct audience *audience, const struct sample *earlier);
 void sample_free(struct sample *sample);
+
+/* In a snapshot of a sample. Returns NULL if there is none. */
+const struct snapshot_qp *snapshot_find_qp(const struct snapshot *snapshot, uint32_t number);
 
 struct rates process_byte_rates(const struct process *process);
 struct rates qp_message_rates(const struct process *process, const struct snapshot_qp *qp);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/invariant.h"
-#include "core/qp.h"
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "diagnostics/explain.h"
 
@@ -144,6 +144,8 @@ static const struct cqe *take(struct cq *cq)
 {
     const struct cqe *cqe = &cq->entries[cq->first];
     pass_first(cq);
+    if (unlikely(journal_traced))
+        observe_poll(cq, cqe);
     free_send_slots(cq, cqe);
     return cqe;
 }
@@ -215,6 +217,9 @@ void cq_notify(struct cq *cq)
 {
     cq->trigger = CQ_DISARMED;
     cq->total_at_event = cq->total;
+    if (unlikely(journal_traced))
+        observe_note(object_hca(&cq->object), TRACK_DEVICE, cq->object.context->device->index,
+                     "completion event", "of CQ %u", cq->object.handle);
     if (cq->attr.notify)
         cq->attr.notify(cq);
 }

@@ -8,7 +8,8 @@
 struct cqe {
     struct ibv_wc wc;
     uint64_t timestamp; /* On the adapter's clock, if the CQ keeps them. */
-    uint32_t send_mark; /* For a send: one past its index in the send queue. */
+    uint32_t send_mark; /* For a send: one past its index in the send queue. --trace
+                           numbers receives too. */
     uint32_t flow_tag;
     bool solicited;
     bool is_send;   /* Unlike wc.opcode, defined on errors too. */
@@ -22,6 +23,7 @@ enum cq_trigger {
 };
 
 struct cq;
+struct mailbox;
 
 /* The callbacks run under the lock of the CQ's engine, from any thread. */
 struct cq_attr {
@@ -49,6 +51,7 @@ struct cq {
     uint64_t total, total_at_event, total_at_solicited;
     bool overrun;
     struct timer overrun_timer;
+    const struct mailbox *channel; /* Optional, for `softhca why`: where `notify` posts. */
 };
 
 /* `index` counts from the oldest. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/random.h"
+#include "core/observe.h"
 #include "core/subnet.h"
 #include "diagnostics/report.h"
 
@@ -66,6 +67,7 @@ void fault_note_strike(struct fault *fault)
 {
     fault->tally.strikes++;
     cause_set("the fault \"%s\" was injected", fault->rule.text);
+    observe_note(fault->hca, TRACK_DEVICE, 0, "fault", "%s", fault->rule.text);
 }
 
 static void report_point(enum fault_kind kind, const struct fault_subject *subject)

@@ -103,7 +103,8 @@ static void act(struct timer *timer, uint64_t now)
     bool going_down = kind == FAULT_PORT_DOWN && fault->tally.strikes == 0;
     schedule(fault, going_down ? fault->ends : NEVER);
     if (kind == FAULT_PORT_DOWN || kind == FAULT_PORT_UP) {
-        fault->tally.strikes = 1;
+        fault->tally.strikes = 0;
+        fault_note_strike(fault);
         set_ports(fault, going_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE);
         return;
     }

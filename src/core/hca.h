@@ -52,10 +52,10 @@ struct hca {
     struct list groups; /* core/multicast.h */
     struct list flows;  /* core/flow.h */
     struct list xrcds;  /* core/xrc.h */
-    uint32_t counts[OBJECT_KINDS];
+    uint32_t counts[OBJECT_KINDS], peaks[OBJECT_KINDS];
     uint32_t group_count;
     uint32_t last_handle;
-    uint64_t locked_bytes, device_memory_bytes;
+    uint64_t locked_bytes, peak_locked_bytes, device_memory_bytes;
     struct settings settings;
     struct host host;
     struct device *images; /* Of the other devices of a cluster's subnet (core/subnet.h). */

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/mw.h"
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "diagnostics/explain.h"
 #include "os/memory.h"
@@ -226,6 +227,7 @@ static void install(struct mr *mr, const struct mr_attr *attr,
     mr->key.iova = translation->iova;
     mr->key.length = translation->length;
     mr->key.mr = mr;
+    observe_resources(hca);
     if (mr->object.strict)
         strict_check_memlock(hca);
 }

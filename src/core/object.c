@@ -7,6 +7,7 @@
 #include "core/fault.h"
 #include "core/flow.h"
 #include "core/multicast.h"
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
@@ -128,6 +129,7 @@ void *object_create(struct context *context, enum object_kind kind, size_t size)
     object->handle = ++hca->last_handle;
     list_append(&context->objects[kind], &object->link);
     hca->counts[kind]++;
+    observe_resources(hca);
     return object;
 }
 
@@ -153,13 +155,19 @@ void object_destroy(struct object *object)
     free(object);
 }
 
+static void raise_in(struct context *context, struct event event)
+{
+    observe_event(context, &event);
+    context->on_event(context, &event);
+}
+
 void object_raise(struct object *object, enum ibv_event_type type)
 {
-    object->context->on_event(object->context, &(struct event){.type = type, .object = object});
+    raise_in(object->context, (struct event){.type = type, .object = object});
 }
 
 void device_raise(struct device *device, enum ibv_event_type type, uint8_t port)
 {
     list_for_each (struct context, context, &device->contexts, link)
-        context->on_event(context, &(struct event){.type = type, .port = port});
+        raise_in(context, (struct event){.type = type, .port = port});
 }

@@ -6,6 +6,7 @@
 
 #include "base/invariant.h"
 #include "core/multicast.h"
+#include "core/observe.h"
 #include "core/requester.h"
 #include "core/responder.h"
 #include "core/strict/strict.h"
@@ -305,6 +306,8 @@ static void clear_queues(struct qp *qp)
         (struct send_queue){.slots = qp->sq.slots, .stride = qp->sq.stride, .mask = qp->sq.mask};
     qp->rq.first = qp->rq.count = 0;
     list_remove(&qp->starved_link);
+    qp->stall.since = qp->starved = 0;
+    memset(&qp->traced, 0, sizeof(qp->traced));
     memset(&qp->inbound, 0, offsetof(struct inbound, receive));
     free(qp->failure);
     free(qp->peer_cause);
@@ -383,6 +386,8 @@ int qp_post_receive(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 void qp_progress(struct qp *qp)
 {
     invariant(engine_is_guarded(qp->engine) && send_queue_is_sound(&qp->sq));
+    if (unlikely(journal_traced))
+        observe_posts(qp);
     if (unlikely(qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)) {
         if (qp->sq.done != qp->sq.posted)
             explain_if_inherited(qp);
@@ -397,8 +402,10 @@ OUT_OF_LINE void qp_enter(struct qp *qp, enum ibv_qp_state state, int mask)
     enum ibv_qp_state old_state = qp->state;
     invariant(engine_is_guarded(qp->engine));
     qp->state = state;
-    if (state != old_state)
+    if (state != old_state) {
         qp->draining = state == IBV_QPS_SQD;
+        observe_state(qp);
+    }
     if (qp->transport && qp->transport->modified)
         qp->transport->modified(qp, old_state, mask);
     if (state == IBV_QPS_RTS && old_state == IBV_QPS_SQE) {
@@ -462,6 +469,15 @@ void qp_explain_flush(struct qp *qp)
     cause_set("%s", cause);
     free(qp->first_error);
     qp->first_error = NULL;
+}
+
+void qp_note_stall(struct qp *qp)
+{
+    if (qp->stall.since && qp->stall.request == qp->sq.done)
+        return;
+    qp->stall.since = hca_now(qp->hca);
+    qp->stall.request = qp->sq.done;
+    qp->stall.not_ready = false;
 }
 
 void qp_disown(struct qp *qp)

@@ -67,6 +67,20 @@ struct qp {
     uint64_t live_from[2]; /* In its receive CQ and its send CQ, older entries have been purged. */
     struct list starved_link; /* In the line of its receive queue, or of its SRQ's. */
     struct inbound inbound;
+
+    /* For `softhca why`. Posting reads no clock, so a request's age counts from when it is late. */
+    struct {
+        uint64_t since;   /* Or 0. */
+        uint32_t request; /* sq.done at the time. */
+        bool not_ready;   /* The peer has said that it has no receive. */
+    } stall;
+    uint32_t starved; /* Messages that have found no receive. */
+
+    /* For core/observe.c. */
+    struct {
+        uint32_t posted, sends, receives;
+        uint32_t own_end, other_end; /* Of a stream: digests of their addresses. */
+    } traced;
 };
 
 int qp_create(struct context *context, const struct qp_init *init, struct qp **qp);
@@ -118,6 +132,9 @@ COLD void qp_keep_first_error(struct qp *qp, const char *what);
 
 /* Points from a flush to qp->first_error, which must be set, and clears it. */
 COLD void qp_explain_flush(struct qp *qp);
+
+/* The oldest request is late. */
+COLD void qp_note_stall(struct qp *qp);
 
 /* In a forked child: the QP stays the parent's, and here is good only for destroying. */
 void qp_disown(struct qp *qp);

@@ -5,6 +5,7 @@
 
 #include "base/invariant.h"
 #include "core/fault.h"
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
 
@@ -84,6 +85,8 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     receive->length = (uint32_t)min_u64(length, UINT32_MAX);
     receive->sge_count = (uint16_t)wr->num_sge;
     receive->status = status;
+    if (unlikely(journal_traced))
+        observe_receive_post(queue, receive);
     return 0;
 }
 

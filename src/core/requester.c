@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "core/transport.h"
 #include "diagnostics/explain.h"
-#include "diagnostics/report.h"
 #include "diagnostics/status.h"
 
 void explain_completion(struct qp *qp, const char *what, uint64_t wr_id, enum ibv_wc_status status)
@@ -23,6 +23,8 @@ static inline void retire(struct qp *qp, enum ibv_wc_status status)
 {
     struct send_queue *queue = &qp->sq;
     const struct request *request = send_queue_at(queue, queue->done);
+    if (unlikely(journal_own))
+        observe_completion(qp, status);
     if (queue->started == queue->done)
         queue->started++;
     if (queue->next == queue->done)
@@ -54,7 +56,6 @@ void requester_check_drained(struct qp *qp)
 
 void requester_complete(struct qp *qp)
 {
-    report_traffic();
     retire(qp, IBV_WC_SUCCESS);
     requester_check_drained(qp);
 }
@@ -163,6 +164,8 @@ void requester_advance(struct qp *qp)
 {
     if (unlikely(qp->object.strict))
         strict_sent(qp);
+    if (unlikely(journal_traced))
+        observe_sent(qp);
     qp->sq.fetches += request_fetches(send_queue_at(&qp->sq, qp->sq.next));
     qp->sq.next++;
 }

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "core/observe.h"
 #include "core/request_checks.h"
 #include "core/requester.h"
 #include "core/strict/strict.h"
 #include "diagnostics/explain.h"
-#include "diagnostics/report.h"
 
 static struct cq *receive_cq(const struct qp *qp)
 {
@@ -26,11 +26,18 @@ static struct cqe *begin_completion(struct qp *qp, enum ibv_wc_status status)
     return cqe;
 }
 
+static inline void end_completion(struct qp *qp, struct cqe *cqe, bool solicited)
+{
+    if (unlikely(journal_own))
+        observe_receive(qp, cqe);
+    cq_commit(receive_cq(qp), cqe, solicited);
+}
+
 static void fail_receive(struct qp *qp, enum ibv_wc_status status)
 {
     if (status == IBV_WC_WR_FLUSH_ERR && qp->first_error)
         qp_explain_flush(qp);
-    cq_commit(receive_cq(qp), begin_completion(qp, status), false);
+    end_completion(qp, begin_completion(qp, status), false);
 }
 
 static inline struct cqe *begin_success(struct qp *qp, const struct fragment *last, uint32_t length)
@@ -52,7 +59,7 @@ static void complete_message(struct qp *qp, const struct fragment *last, uint32_
     cqe->wc.src_qp = qp->attr.dest_qp_num;
     cqe->wc.slid = qp->path.destination_lid;
     cqe->wc.sl = qp->path.service_level;
-    cq_commit(receive_cq(qp), cqe, last->flags & FRAGMENT_SOLICITED);
+    end_completion(qp, cqe, last->flags & FRAGMENT_SOLICITED);
 }
 
 static inline bool take_receive(struct qp *qp)
@@ -74,6 +81,7 @@ static enum verdict claim_receive(struct qp *qp)
         return request_reject(qp, VERDICT_OPERATION, FLAW_RECEIVE, inbound->receive.status);
     }
     port_tally(qp->port, COUNTER_OUT_OF_BUFFER, 1);
+    qp->starved++;
     if (inbound->srq)
         cause_set("the SRQ of QP %#x in pid %d is empty", qp->number, getpid());
     else
@@ -245,7 +253,8 @@ enum verdict responder_take(struct qp *qp, const struct fragment *fragment, uint
                                               : execute(qp, fragment, offset, original);
     if (unlikely(verdict))
         return verdict;
-    report_traffic();
+    if (unlikely(journal_own))
+        observe_fragment(qp, fragment, offset + fragment->payload.length);
     inbound->active = !(fragment->flags & FRAGMENT_LAST);
     inbound->messages += !inbound->active;
     inbound->operation = fragment->operation;
@@ -314,7 +323,6 @@ void responder_take_datagram(struct qp *qp, const struct fragment *fragment,
         responder_abandon(qp);
         return;
     }
-    report_traffic();
     if (unlikely(qp->object.strict))
         strict_arrival(qp);
     struct cqe *cqe = begin_success(qp, fragment, offset + fragment->payload.length);
@@ -326,7 +334,9 @@ void responder_take_datagram(struct qp *qp, const struct fragment *fragment,
     cqe->wc.dlid_path_bits = datagram->path_bits;
     cqe->wc.wc_flags |= datagram->wc_flags;
     cqe->flow_tag = datagram->flow_tag;
-    cq_commit(receive_cq(qp), cqe, fragment->flags & FRAGMENT_SOLICITED);
+    end_completion(qp, cqe, fragment->flags & FRAGMENT_SOLICITED);
+    if (unlikely(journal_own))
+        observe_datagram(qp, fragment->payload.length, datagram->source_qp, datagram->psn);
 }
 
 OUT_OF_LINE void responder_flush(struct qp *qp)

@@ -38,7 +38,7 @@ void responder_abandon(struct qp *qp);
 /* What a completion says of a datagram or frame, beyond its payload. */
 struct datagram {
     const uint8_t *grh; /* UD: what goes in the first 40 bytes, or NULL to leave them. */
-    uint32_t source_qp;
+    uint32_t source_qp, psn;
     uint16_t source_lid, pkey_index;
     uint8_t service_level, path_bits;
     uint32_t wc_flags;

@@ -52,7 +52,8 @@ static int answer(struct question *question, struct reply *reply, int *fd)
     case QUESTION_COUNTERS:
         return give_counters(question, &reply->counters);
     case QUESTION_SNAPSHOT:
-        *fd = snapshot_take(control.hca, &reply->snapshot_size);
+    case QUESTION_WAITS:
+        *fd = snapshot_take(control.hca, question->kind == QUESTION_WAITS, &reply->snapshot_size);
         return *fd < 0 ? *fd : 0;
     case QUESTION_RESOURCES:
         *fd = resources_publish(control.hca, question->device, question->resource,

@@ -90,6 +90,7 @@ uint32_t control_ask(struct control_client *client)
             continue;
         char name[CLAIM_NAME_MAX + 1];
         pid_t pid;
+        client->node = node;
         snprintf(name, sizeof(name), CONTROL_PREFIX "%u", node);
         int socket = explain_shortage(rendezvous_connect(client->fabric, name, &pid));
         if (socket >= 0 && (!client->only_pid || pid == client->only_pid))

@@ -14,6 +14,7 @@ enum question_kind {
     QUESTION_COUNTERS,
     QUESTION_SNAPSHOT,
     QUESTION_FAULT,
+    QUESTION_WAITS, /* A snapshot with all that `softhca why` needs. */
     QUESTION_RESOURCES,
     QUESTION_CUTS, /* Says that the cluster has begun or ceased to have any. */
 };
@@ -36,6 +37,7 @@ struct control_client {
     const char *fabric;
     struct question question;
     uint32_t skipped_node; /* The caller's own, or 0. */
+    uint32_t node;         /* While asking: whose reply it is. */
     pid_t only_pid;        /* Or 0 for all. */
     /* Gets each reply. Its error is -EAGAIN if the process is stopped, and will read the question
      * when it goes on. `fd` is -1 or the snapshot, and is closed afterwards. */

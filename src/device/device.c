@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include "core/fault.h"
+#include "core/observe.h"
 #include "core/strict/strict.h"
 #include "core/xrc.h"
 #include "device/absence.h"
@@ -27,9 +28,16 @@ static struct adapter the_adapter;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool created; /* Released once the adapter is whole. */
 
+void device_open_journal(struct hca *hca)
+{
+    journal_open(hca->settings.cluster ? hca->settings.cluster->host : 0);
+    observe_resources(hca);
+}
+
 static int start(struct hca *hca)
 {
     struct adapter *adapter = adapter_of(hca);
+    device_open_journal(hca);
     int error = loop_open(&hca->loop);
     if (!error)
         error = local_open(&adapter->ib, &adapter->local);
@@ -76,8 +84,9 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
 /* Everything that needs one view of all traffic keeps the adapter serial. */
 static bool runs_in_parallel(const struct settings *settings)
 {
-    return !settings->strict && !settings->capture && settings->abi == ABI_NATIVE &&
-           settings->link != LINK_IWARP && !settings_shape_link(settings);
+    return !settings->strict && !settings->capture && !settings->trace &&
+           settings->abi == ABI_NATIVE && settings->link != LINK_IWARP &&
+           !settings_shape_link(settings);
 }
 
 static void serve_after_delay(struct delay_line *line)
@@ -193,6 +202,7 @@ __attribute__((destructor)) static void before_exit(void)
     for (uint64_t end = hca_now(hca) + 2 * SECOND;
          the_adapter.local && local_send_backlogs(the_adapter.local) && hca_now(hca) < end;)
         sched_yield();
+    journal_close();
     hca_unlock(&the_adapter.hca);
 }
 
@@ -229,6 +239,7 @@ static void after_fork_in_child(void)
     struct local *local = adapter->local;
     system_after_fork();
     mailboxes_after_fork();
+    journal_after_fork();
     engines_stop_timers(&hca->engines);
     if (hca->strict)
         strict_after_fork(hca);
@@ -271,6 +282,7 @@ static int create(struct adapter *adapter)
         return error;
     explain_set_quiet(settings.quiet);
     report_start(&settings);
+    journal_prepare(&settings);
     error = host_scan(&host, settings.netdev);
     if (!error)
         error = hca_init(&adapter->hca, &operations, &settings, &host, system_now, system_random());

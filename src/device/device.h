@@ -7,12 +7,15 @@
 #include "transport/iwarp/iwarp.h"
 #include "transport/local/local.h"
 
+struct facts;
+
 /* Whatever else starts with the adapter and must be undone in a forked child, which has lost the
  * background thread, the watches, the pollers, the timers and every kept descriptor. */
 struct service_hook {
     struct list link;
     void (*after_fork)(struct service_hook *hook);
-    void (*on_removal)(const struct device *device); /* Optional. */
+    void (*on_removal)(const struct device *device);        /* Optional. */
+    void (*describe)(struct hca *hca, struct facts *facts); /* Optional: device/facts.h. */
 };
 
 struct adapter {
@@ -45,6 +48,9 @@ static inline struct adapter *adapter_of(struct hca *hca)
 {
     return container_of(hca, struct adapter, hca);
 }
+
+/* hca_start does this too. Call it for what is to be traced before that. */
+void device_open_journal(struct hca *hca);
 
 /* Does nothing to a hook that has been added. */
 static inline void device_add_hook(struct hca *hca, struct service_hook *hook)

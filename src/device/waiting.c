@@ -21,7 +21,8 @@ int device_take(struct hca *hca, struct mailbox *mailbox, struct letter *letter)
 
 int device_wait(struct hca *hca, struct mailbox *mailbox, struct letter *letter)
 {
-    if (mailbox_would_wait(mailbox))
+    /* It is started so that `softhca why` can ask, which is no reason for the wait to fail. */
+    if (mailbox_would_wait(mailbox) && hca_start(hca) == 0)
         engine_prepare_to_sleep(hca_control(hca), &mailbox->count);
     return device_take(hca, mailbox, letter);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,8 +39,6 @@ static const char *const names[REPORT_KINDS] = {
     [FAULT_POINT] = "point",
     [FAULT_STRIKE] = "strike",
 };
-
-atomic_bool report_awaits_traffic;
 
 /* Copies, since the program may change its environment. */
 static char *parents_files; /* Paths end to end, each with its terminator. */
@@ -218,16 +217,6 @@ bool report_hang(enum report_kind kind, const char *function)
     return true;
 }
 
-void report_first_traffic(void)
-{
-    int saved_errno = errno;
-    char line[64];
-    report_awaits_traffic = false;
-    snprintf(line, sizeof(line), REPORT_TRAFFIC ",\"pid\":%d}\n", getpid());
-    tell_parents(line);
-    errno = saved_errno;
-}
-
 void report_start(const struct settings *settings)
 {
     const char *files = secure_getenv(REPORT_VARIABLE);
@@ -239,7 +228,6 @@ void report_start(const struct settings *settings)
     seed = settings->seed;
     quiet = settings->quiet;
     strict = settings->strict;
-    report_awaits_traffic = parents_files;
     if (settings->strict || (settings->fault && (strcasestr(settings->fault, "site") ||
                                                  strcasestr(settings->fault, "survey"))))
         site_prepare();

@@ -1,9 +1,7 @@
-/* What a process tells the user, and `softhca run` above it: findings, notes, and that data has
- * crossed the device. Records are JSON lines, appended to files that many processes share.
+/* What a process tells the user, and `softhca run` above it: findings, notes, and where faults
+ * strike. Records are JSON lines, appended to files that many processes share.
  * These take no lock, and keep errno. */
 #pragma once
-
-#include <stdatomic.h>
 
 #include "base/cause.h"
 #include "diagnostics/site.h"
@@ -15,7 +13,6 @@
 
 /* How records begin, so that they can be counted even if they cannot be parsed. */
 #define REPORT_FINDING "{\"type\":\"finding\""
-#define REPORT_TRAFFIC "{\"type\":\"traffic\""
 
 enum report_kind {
     FINDING_BUFFER_CHANGED,
@@ -50,14 +47,3 @@ COLD void report(enum report_kind kind, const char *deed, const struct site *sit
 /* For a mistake on which `function` hangs with an adapter: a finding under --strict, and otherwise
  * an explanation. Returns whether it was the former, after which the call should go on. */
 COLD bool report_hang(enum report_kind kind, const char *function);
-
-extern atomic_bool report_awaits_traffic;
-
-COLD void report_first_traffic(void);
-
-/* A message of the program's has been delivered, or has arrived. */
-static inline void report_traffic(void)
-{
-    if (unlikely(atomic_load_explicit(&report_awaits_traffic, memory_order_relaxed)))
-        report_first_traffic();
-}

@@ -15,7 +15,7 @@
 
 #define FIRST_CAPACITY 32
 
-static struct list mailboxes = {&mailboxes, &mailboxes};
+struct list mailboxes = {&mailboxes, &mailboxes};
 static THREAD_LOCAL uint64_t posted;
 
 uint64_t mailboxes_posted(void)
@@ -23,9 +23,10 @@ uint64_t mailboxes_posted(void)
     return posted;
 }
 
-int mailbox_open(struct mailbox *mailbox)
+int mailbox_open(struct mailbox *mailbox, enum mailbox_kind kind)
 {
-    *mailbox = (struct mailbox){.fd = eventfd(0, EFD_CLOEXEC), .holders = 1};
+    *mailbox = (struct mailbox){.fd = eventfd(0, EFD_CLOEXEC), .holders = 1, .kind = kind};
+    mailbox->given_fd = mailbox->fd;
     if (mailbox->fd < 0)
         return refuse_errno("eventfd");
     lock_init_leaf(&mailbox->lock);

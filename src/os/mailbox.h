@@ -13,9 +13,19 @@ struct letter {
     uint64_t value;
 };
 
+enum mailbox_kind {
+    MAILBOX_COMPLETIONS,
+    MAILBOX_ASYNCHRONOUS,
+    MAILBOX_CONNECTIONS,
+    MAILBOX_MADS,
+    MAILBOX_CALLBACKS, /* Which a thread of the library's reads. */
+};
+
 struct mailbox {
-    struct list link; /* All mailboxes, for fork. */
-    _Atomic int fd;   /* The program may poll it, and make it non-blocking. */
+    struct list link; /* In `mailboxes`. */
+    enum mailbox_kind kind;
+    int given_fd;   /* The number that the program has. */
+    _Atomic int fd; /* The program may poll it, and make it non-blocking. */
     struct lock lock;
     struct letter *letters;
     uint32_t capacity, first;
@@ -27,7 +37,10 @@ struct mailbox {
     void *container;
 };
 
-int mailbox_open(struct mailbox *mailbox);
+/* All that are open. Under the adapter's lock. */
+extern struct list mailboxes;
+
+int mailbox_open(struct mailbox *mailbox, enum mailbox_kind kind);
 void mailbox_close(struct mailbox *mailbox);
 
 /* The program may close a context or a channel while one of its threads waits on it, as it may

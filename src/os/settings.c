@@ -1,6 +1,7 @@
 #include "os/settings.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -179,6 +180,30 @@ static int parse_findings(struct settings *settings, const char *text)
     return 0;
 }
 
+static int parse_trace(struct settings *settings, const char *text)
+{
+    settings->trace = text;
+    return 0;
+}
+
+static int parse_traffic(struct settings *settings, const char *text)
+{
+    bool any;
+    if (parse_switch(&any, text) != 0)
+        return quantity_parse_size(text, &settings->require_traffic);
+    settings->require_traffic = any;
+    return 0;
+}
+
+/* As with timeout(1), a bare number is of seconds. */
+static int parse_timeout(struct settings *settings, const char *text)
+{
+    char seconds[32];
+    bool bare = strspn(text, "0123456789.") == strlen(text) && strlen(text) < sizeof(seconds) - 1;
+    snprintf(seconds, sizeof(seconds), "%ss", text);
+    return quantity_parse_time(bare ? seconds : text, &settings->timeout);
+}
+
 #define SWITCH(field) .implied = "1", .switch_offset = offsetof(struct settings, field)
 
 const struct setting setting_table[] = {
@@ -216,8 +241,14 @@ const struct setting setting_table[] = {
      .help = "be the least forgiving adapter, and report misuse"},
     {"findings", "SOFTHCA_FINDINGS", "FILE", .parse = parse_findings,
      .help = "append what --strict reports to a file, as JSON lines"},
-    {"require-traffic", "SOFTHCA_REQUIRE_TRAFFIC", SWITCH(require_traffic),
-     .help = "fail if no data crossed the device"},
+    {"require-traffic", "SOFTHCA_REQUIRE_TRAFFIC", "BYTES", .implied = "1", .parse = parse_traffic,
+     .help = "fail if no data, or less than this, crossed the device"},
+    {"timeout", "SOFTHCA_TIMEOUT", "TIME", .parse = parse_timeout,
+     .help = "then say what the program waits for, and end it"},
+    {"summary", "SOFTHCA_SUMMARY", SWITCH(summary),
+     .help = "print each process's traffic, errors and resources at exit"},
+    {"trace", "SOFTHCA_TRACE", "FILE", .parse = parse_trace,
+     .help = "write a timeline for Perfetto or chrome://tracing"},
     {"mpi", "SOFTHCA_MPI", "ucx|ofi|none", .parse = parse_mpi,
      .help = "set the variables that make an MPI use the device"},
     {"fault", "SOFTHCA_FAULT", "RULE", .separator = ";", .parse = parse_fault,

@@ -80,7 +80,10 @@ struct settings {
     bool allow_ptrace;
     bool patient; /* Never time out a peer, as when one is stopped in a debugger. */
     bool strict;
-    bool require_traffic;
+    bool summary;
+    uint64_t require_traffic; /* 0 for no, 1 for any message, or else bytes of payload. */
+    uint64_t timeout;         /* In nanoseconds, or 0. */
+    const char *trace;        /* A file name, or NULL. */
     uint64_t seed;
     const char *fault;      /* Rules separated by semicolons, or NULL. */
     const char *capture;    /* A file name, or NULL. */

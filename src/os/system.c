@@ -63,8 +63,7 @@ void system_after_fork(void)
     thread_id = 0;
 }
 
-/* Reads the start of a file in a thread's folder of /proc. */
-static bool read_thread_file(int32_t pid, int32_t thread, const char *name, char *text, size_t size)
+bool system_read_thread_file(int32_t pid, int32_t thread, const char *name, char *text, size_t size)
 {
     snprintf(text, size, "/proc/%d/task/%d/%s", pid, thread, name);
     int fd = open(text, O_RDONLY | O_CLOEXEC);
@@ -79,7 +78,7 @@ static bool read_thread_file(int32_t pid, int32_t thread, const char *name, char
 char system_thread_state(int32_t pid, int32_t thread)
 {
     char status[512];
-    if (!read_thread_file(pid, thread, "stat", status, sizeof(status)))
+    if (!system_read_thread_file(pid, thread, "stat", status, sizeof(status)))
         return 0;
     const char *name_end = strrchr(status, ')');
     if (!name_end || !name_end[1])
@@ -102,7 +101,7 @@ uid_t system_user_of(pid_t pid)
 {
     static const char label[] = "\nUid:";
     char status[512], *users;
-    if (!read_thread_file(pid, pid, "status", status, sizeof(status)) ||
+    if (!system_read_thread_file(pid, pid, "status", status, sizeof(status)) ||
         !(users = strstr(status, label)))
         return (uid_t)-1;
     /* The real user comes first. */

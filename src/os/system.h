@@ -16,6 +16,10 @@ int system_start_thread(pthread_t *thread, void *(*run)(void *argument), void *a
 int32_t system_thread_id(void);
 void system_after_fork(void);
 
+/* Reads the start of a file in a thread's folder of /proc. */
+bool system_read_thread_file(int32_t pid, int32_t thread, const char *name, char *text,
+                             size_t size);
+
 /* The letter that /proc gives for a thread's state, or 0 if it does not show the thread. */
 char system_thread_state(int32_t pid, int32_t thread);
 

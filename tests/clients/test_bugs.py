@@ -53,7 +53,31 @@ EXPOSED = {
     "inline_not_asked_for": "EINVAL: 16 inline bytes .* max_inline_data of 0",
     "opcode_of_failure": "not true: is_receive",
 }
-ALL = [*FOUND, *NOTED, *EXPLAINED, *EXPOSED]
+# For test_why.py: the first reason that `softhca why` gives, and words of its text.
+HANGS = {
+    "hang_not_rearmed": ("cq-not-armed", "holds 1 completion; .* ibv_req_notify_cq"),
+    "hang_unsignalled": ("unsignalled", "last 1 request .* IBV_SEND_SIGNALED"),
+    "hang_receive_after_send": ("no-receive", "has no receive posted, and a message from the same"),
+    "hang_not_solicited": ("solicited-only", "IBV_SEND_SOLICITED"),
+    "hang_one_poll_for_each_event": ("cq-unread", "1 unread completion will raise no new event"),
+    "hang_wrong_cq": ("cq-unread", "polls another CQ"),
+    "hang_early_datagram": ("dropped", "dropped 1 message that came before a receive"),
+    "hang_no_timeout": ("peer-not-ready", "WRITE wr_id 1 .* at least .* is in INIT"),
+    "hang_on_a_pipe": ("idle", "RDMA is idle, and is not the cause"),
+    "hang_unacknowledged_cm_event": ("unacknowledged", "rdma_destroy_id .* rdma_ack_cm_event"),
+    "hang_request_ignored": ("not-accepted", "neither rdma_accept nor rdma_reject"),
+    "hang_both_receive_first": ("awaits-message", "which has nothing to send"),
+}
+# For test_sweep.py: how the rule begins, what follows from it, and the call that it strikes.
+ERROR_PATHS = {
+    "error_unchecked_registration": ("fail-create,object=mr", "CRASH with SIG", "ibv_reg_mr("),
+    "error_cleanup_of_nothing": ("fail-create,object=qp", "CRASH with SIG", "ibv_create_qp("),
+    "error_unchecked_post": ("fail-post,op=write", "HANG", "ibv_post_send("),
+    "error_unchecked_status": ("fail,op=send", "HANG", "post("),
+    "error_forgotten_event": ("route-error", "HANG", "rdma_resolve_route("),
+    "error_early_cleanup": ("fail-post,op=read", "FINDING", "ibv_post_send("),
+}
+ALL = [*FOUND, *NOTED, *EXPLAINED, *EXPOSED, *HANGS, *ERROR_PATHS]
 
 
 @pytest.fixture
@@ -66,7 +90,7 @@ def records(host, name="findings"):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in SOURCES.glob("*.c")} == {*ALL, "pair"}
+    assert {path.stem for path in SOURCES.glob("*.c")} == {*ALL, "pair", "connection"}
 
 
 @pytest.mark.parametrize("options", ["", "--strict", "--strict=7 --link ib", "--strict=9 --wire"])

@@ -9,9 +9,10 @@ from harness import listens_for_rdma_cm, run_pair
 from rdma_core_suite import run_suite
 from test_bugs import FINDINGS
 from test_rdma_cm import PROGRAMS, run_lines
-from test_software import MPIRUN, OPEN_MPI_OVER, PATIENT_RXM, build_mpi_check
+from test_software import PATIENT_RXM, build_mpi_check
 
 STRICT = "--strict --require-traffic"
+TOTAL = "bytes crossed the device"
 UCX = {"UCX_TLS": "rc_verbs,ud_verbs:aux"}
 
 
@@ -77,7 +78,7 @@ def test_an_orderly_iwarp_close_delivers_what_is_held_back(host, build):
 def assert_only_notes(*processes, but="^$"):
     for process in processes:
         assert not [line for line in process.explanations
-                    if not re.search(f"^softhca: note |{but}", line)]
+                    if not re.search(f"^softhca: note |{TOTAL}|{but}", line)]
 
 
 @pytest.mark.parametrize(
@@ -159,10 +160,11 @@ def test_libfabric(host, provider, endpoint):
     assert_only_notes(*run_pair(host, host, command, options=STRICT, env=PATIENT_RXM))
 
 
-@pytest.mark.parametrize("library", OPEN_MPI_OVER)
+@pytest.mark.parametrize("library", ["ucx", "ofi"])
 def test_mpi(host, library):
     program = build_mpi_check(host.network.directory)
-    job = host.run(f"{MPIRUN} {OPEN_MPI_OVER[library]} -np 2 {program}", STRICT)
+    mpirun = "mpirun.openmpi --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+    job = host.run(f"{mpirun} -np 2 {program}", f"{STRICT} --mpi {library}")
     assert len(re.findall(r"rank \d of 2 passed", job.stdout)) == 2
 
 

@@ -20,7 +20,7 @@
 static void shared_sizes_are_those_of_the_layout(void **state)
 {
     (void)state;
-    assert_int_equal(fabric_layout, 6);
+    assert_int_equal(fabric_layout, 7);
     assert_int_equal(sizeof(struct greeting), 24);
     assert_int_equal(sizeof(struct ring_memory), 262656);
     assert_int_equal(sizeof(struct packet_record), 40);
@@ -32,8 +32,9 @@ static void shared_sizes_are_those_of_the_layout(void **state)
     assert_int_equal(sizeof(struct question), 4112);
     assert_int_equal(sizeof(struct reply), 544);
     assert_int_equal(sizeof(struct resource), 96);
-    assert_int_equal(sizeof(struct snapshot), 5888);
-    assert_int_equal(sizeof(struct snapshot_qp), 456);
+    assert_int_equal(sizeof(struct snapshot), 5896);
+    assert_int_equal(sizeof(struct snapshot_qp), 504);
+    assert_int_equal(sizeof(struct fact), 248);
 }
 
 static void a_message_of_another_layout_is_refused_with_its_descriptors(void **state)

@@ -93,7 +93,7 @@ static void *run(void *argument)
 int callbacks_start(struct ca *ca)
 {
     list_init(&ca->waiters);
-    int result = mailbox_open(&ca->mailbox);
+    int result = mailbox_open(&ca->mailbox, MAILBOX_CALLBACKS);
     if (result < 0)
         return result;
     result = system_start_thread(&ca->thread, run, ca);

@@ -128,6 +128,7 @@ void event_report(struct cm_endpoint *endpoint, const struct cm_event *event)
 {
     struct id *id = id_of(endpoint);
     struct id *listener = event->type == RDMA_CM_EVENT_CONNECT_REQUEST ? id->listener : NULL;
+    progress_note_event(id, event);
     /* As on Linux, a request that ends before it is accepted shows only in the accept's failure. */
     if (!listener && (!id->uid || id->removed))
         return;

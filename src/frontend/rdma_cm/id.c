@@ -32,7 +32,17 @@ static void announce_removal(const struct device *device)
     }
 }
 
-static struct service_hook hook = {.after_fork = forget_after_fork, .on_removal = announce_removal};
+static void describe(struct hca *hca, struct facts *facts)
+{
+    (void)hca;
+    receipts_describe_waits(facts);
+    for (uint32_t handle = 0; handle < ids.used; handle++)
+        if (table_get(&ids, handle))
+            progress_describe(table_get(&ids, handle), facts);
+}
+
+static struct service_hook hook = {
+    .describe = describe, .after_fork = forget_after_fork, .on_removal = announce_removal};
 
 int id_find(struct channel *channel, uint32_t handle, struct id **id)
 {
@@ -112,6 +122,7 @@ static struct id *id_create(struct channel *channel)
     }
     id->handle = (uint32_t)handle;
     id->spare = spare;
+    id->last_event = -1;
     id->channel = channel;
     id->endpoint.hca = channel->hca;
     id->endpoint.consumer = &consumer;

@@ -42,7 +42,12 @@ struct id {
     struct list memberships;
 
     bool unannounced; /* Its request is unread, and the listener's to destroy. */
-    bool removed;     /* It has had RDMA_CM_EVENT_DEVICE_REMOVAL, which is its last. */
+    /* For progress.c. */
+    int last_event; /* enum rdma_cm_event_type, or -1. */
+    bool answered;  /* It has been accepted since. */
+    bool ended;     /* The program has rejected or disconnected it. */
+
+    bool removed; /* It has had RDMA_CM_EVENT_DEVICE_REMOVAL, which is its last. */
     bool family_only_set, ack_timeout_set;
     uint8_t ack_timeout;
 
@@ -167,6 +172,16 @@ uint32_t receipts_owed(const struct receipts *receipts);
 /* Waits a while for them, without the lock, and says so if they do not come. Returns how many
  * acknowledgements librdmacm is to wait for. */
 uint32_t receipts_await(struct hca *hca, struct receipts receipts, const char *function);
+
+void receipts_describe_waits(struct facts *facts);
+
+/* progress.c: how far identifiers have got, for `softhca why` and --trace. */
+
+/* A command is about to run on call->id. One that `ends` rejects, disconnects or destroys. */
+void progress_note_call(const struct call *call, enum fault_call step, bool ends,
+                        const char *function);
+void progress_note_event(struct id *id, const struct cm_event *event);
+void progress_describe(const struct id *id, struct facts *facts);
 
 /* address.c */
 

@@ -107,6 +107,10 @@ static int run_locked(const struct command *command, struct call *call)
         memcpy(&handle, (char *)&call->in + command->id_offset, sizeof(handle));
         error = id_find(call->channel, handle, &call->id);
     }
+    bool ends = command->run == command_reject || command->run == command_disconnect ||
+                command->run == command_destroy_id;
+    if (!error && call->id)
+        progress_note_call(call, step_of(command), ends, command->function);
     if (!error)
         error = doom_call(hca, call->id, step_of(command));
     if (!error)
@@ -211,7 +215,7 @@ static int channel_create(struct channel **created)
     hca_lock(hca);
     error = fault_check_creation(hca->devices, FAULT_OBJECT_CHANNEL);
     if (!error)
-        error = mailbox_open(&channel->mailbox);
+        error = mailbox_open(&channel->mailbox, MAILBOX_CONNECTIONS);
     hca_unlock(hca);
     if (error)
         free(channel);

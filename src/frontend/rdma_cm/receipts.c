@@ -6,7 +6,9 @@
 
 #include <pthread.h>
 #include <time.h>
+#include <unistd.h>
 
+#include "device/facts.h"
 #include "diagnostics/report.h"
 #include "os/memory.h"
 
@@ -25,6 +27,14 @@ struct record {
     pthread_mutex_t mutex;
     uint32_t handle;
 };
+
+/* The latest calls that had to wait. One still does if its acknowledgements are still owed. */
+static struct {
+    struct receipts receipts;
+    const char *function;
+    pid_t pid;
+} waits[8];
+static uint32_t wait_count;
 
 struct receipts receipts_of(const struct id *id)
 {
@@ -47,6 +57,12 @@ uint32_t receipts_await(struct hca *hca, struct receipts receipts, const char *f
     uint32_t owed = receipts_owed(&receipts);
     if (owed == 0)
         return receipts.read;
+    uint32_t slot = wait_count++ % ARRAY_SIZE(waits);
+    waits[slot].receipts = receipts;
+    waits[slot].function = function;
+    waits[slot].pid = getpid();
+    /* So that `softhca why` can ask. */
+    hca_start(hca);
     hca_unlock(hca);
     /* Another thread may be about to acknowledge. */
     uint64_t deadline = hca_now(hca) + PATIENCE;
@@ -58,5 +74,15 @@ uint32_t receipts_await(struct hca *hca, struct receipts receipts, const char *f
     cause_set("%u of the events that the program has read still need rdma_ack_cm_event", owed);
     bool goes_on = owed > 0 && report_hang(FINDING_UNACKNOWLEDGED_EVENTS, function);
     hca_lock(hca);
+    if (goes_on || owed == 0)
+        waits[slot].pid = 0;
     return goes_on ? receipts.read - owed : receipts.read;
+}
+
+void receipts_describe_waits(struct facts *facts)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(waits); i++)
+        if (waits[i].pid == getpid())
+            facts_add_receipts(facts, receipts_owed(&waits[i].receipts), "the identifier",
+                               "rdma_ack_cm_event", waits[i].function);
 }

@@ -25,7 +25,7 @@ static int find_port(uint32_t unit, struct port **port)
 static int file_start(struct umad_file *file)
 {
     int error = hca_start(file->hca);
-    if (error || (error = mailbox_open(&file->mailbox)))
+    if (error || (error = mailbox_open(&file->mailbox, MAILBOX_MADS)))
         return error;
     int fd = mailbox_hand_over(&file->mailbox);
     if (fd < 0)

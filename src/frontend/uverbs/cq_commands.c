@@ -62,10 +62,12 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_cq *reques
         error = file->driver->map_cq(cq, &response->cqe, &call->driver);
     if (!error)
         error = cq_create(&file->context, &attr, &core);
-    if (error)
+    if (error) {
         cq_leave_channel(cq);
-    else
+    } else {
         core->attr.capacity = response->cqe;
+        core->channel = cq->channel ? &cq->channel->mailbox : NULL;
+    }
     return handle_finish(&cq->object, error, core);
 }
 

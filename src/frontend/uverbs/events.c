@@ -89,7 +89,8 @@ int event_queue_open(struct hca *hca, bool is_channel, struct event_queue **queu
     if (!made)
         return refuse(ENOMEM, "no memory for a queue of events");
     *made = (struct event_queue){.hca = hca, .references = 1, .is_channel = is_channel};
-    int error = mailbox_open(&made->mailbox);
+    int error =
+        mailbox_open(&made->mailbox, is_channel ? MAILBOX_COMPLETIONS : MAILBOX_ASYNCHRONOUS);
     if (error) {
         free(made);
         return error;

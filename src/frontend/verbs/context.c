@@ -104,7 +104,7 @@ static int opening_create(struct device *device, int command_fd, struct opening 
     if (!error)
         error = command_inode(command_fd, &opening->command_inode);
     if (!error)
-        error = mailbox_open(&opening->events);
+        error = mailbox_open(&opening->events, MAILBOX_ASYNCHRONOUS);
     if (error) {
         free(opening);
         return error;

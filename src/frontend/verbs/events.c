@@ -1,10 +1,12 @@
 #include "frontend/verbs/events.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "core/fault.h"
+#include "device/facts.h"
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 
@@ -66,9 +68,70 @@ static int32_t owed(struct receipts receipts)
     return (int32_t)(*receipts.delivered - *receipts.acknowledged);
 }
 
+/* A call that is waiting for acknowledgements. */
+struct waiter {
+    struct list link; /* Under the adapter's lock. */
+    struct hca *hca;
+    struct receipts receipts;
+    const char *function, *remedy;
+};
+
+static struct list waiters = {&waiters, &waiters};
+
+static void describe_receipts(struct facts *facts, struct receipts receipts, const char *what,
+                              const char *remedy, const char *function)
+{
+    if (pthread_mutex_trylock(receipts.mutex) != 0)
+        return;
+    facts_add_receipts(facts, owed(receipts) > 0 ? (uint32_t)owed(receipts) : 0, what, remedy,
+                       function);
+    pthread_mutex_unlock(receipts.mutex);
+}
+
+static void describe_context(struct facts *facts, const struct context *context)
+{
+    char what[32];
+    list_for_each (struct object, object, &context->objects[OBJECT_CQ], link) {
+        struct user_cq *cq = object->owner;
+        if (!cq || !cq->public.channel)
+            continue;
+        struct mailbox *mailbox = &USER(channel, cq->public.channel)->mailbox;
+        snprintf(what, sizeof(what), "CQ %u", object->handle);
+        lock_acquire(&mailbox->lock);
+        describe_receipts(facts, RECEIPTS(cq, comp_events_completed, notifications), what,
+                          "ibv_ack_cq_events", NULL);
+        lock_release(&mailbox->lock);
+    }
+    list_for_each (struct qp, qp, &context->objects[OBJECT_QP], object.link) {
+        struct user_qp *user = qp->object.owner;
+        snprintf(what, sizeof(what), "QP %#x", qp->number);
+        if (user && !user->is_wq)
+            describe_receipts(facts, RECEIPTS(user, events_completed, events), what,
+                              "ibv_ack_async_event", NULL);
+    }
+}
+
+static void describe(struct hca *hca, struct facts *facts)
+{
+    list_for_each (struct waiter, waiter, &waiters, link)
+        describe_receipts(facts, waiter->receipts, "the object", waiter->remedy, waiter->function);
+    for (uint32_t i = 0; i < hca->settings.devices; i++)
+        list_for_each (struct context, context, &hca->devices[i].contexts, link)
+            if (context->on_event == event_post)
+                describe_context(facts, context);
+}
+
+static void forget_waiters(struct service_hook *unused)
+{
+    (void)unused;
+    list_init(&waiters);
+}
+
+static struct service_hook hook = {.after_fork = forget_waiters, .describe = describe};
+
 /* Another thread may be about to acknowledge. If none does this hangs, as libibverbs would,
  * except that --strict reports it and goes on. */
-static void await(struct receipts receipts, const char *function, const char *remedy)
+static void wait_for_receipts(struct receipts receipts, const char *function, const char *remedy)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
@@ -88,6 +151,31 @@ static void await(struct receipts receipts, const char *function, const char *re
     while (owed(receipts) > 0)
         pthread_cond_wait(receipts.condition, receipts.mutex);
     pthread_mutex_unlock(receipts.mutex);
+}
+
+static void stop_waiting(void *argument)
+{
+    struct waiter *waiter = argument;
+    hca_lock(waiter->hca);
+    list_remove(&waiter->link);
+    hca_unlock(waiter->hca);
+}
+
+static void await(struct receipts receipts, const char *function, const char *remedy)
+{
+    struct waiter waiter = {.receipts = receipts, .function = function, .remedy = remedy};
+    pthread_mutex_lock(receipts.mutex);
+    bool waits = owed(receipts) > 0;
+    pthread_mutex_unlock(receipts.mutex);
+    if (!waits)
+        return;
+    device_get(&waiter.hca);
+    hca_lock(waiter.hca);
+    list_append(&waiters, &waiter.link);
+    hca_unlock(waiter.hca);
+    pthread_cleanup_push(stop_waiting, &waiter);
+    wait_for_receipts(receipts, function, remedy);
+    pthread_cleanup_pop(true);
 }
 
 void events_await_cq(struct user_cq *cq)
@@ -194,7 +282,7 @@ struct ibv_comp_channel *verbs_create_comp_channel(struct ibv_context *context)
     channel->hca = context_lock(context);
     int error = fault_check_creation(core_context(context)->device, FAULT_OBJECT_CHANNEL);
     if (!error)
-        error = mailbox_open(&channel->mailbox);
+        error = mailbox_open(&channel->mailbox, MAILBOX_COMPLETIONS);
     channel->last_armed = hca_control(channel->hca);
     hca_unlock(channel->hca);
     channel->public.context = context;
@@ -219,8 +307,11 @@ int verbs_destroy_comp_channel(struct ibv_comp_channel *public)
 
 void channel_join(struct user_cq *cq)
 {
-    if (cq->public.channel)
-        cq->public.channel->refcnt++;
+    device_add_hook(cq->hca, &hook);
+    if (!cq->public.channel)
+        return;
+    cq->public.channel->refcnt++;
+    cq->core->channel = &USER(channel, cq->public.channel)->mailbox;
 }
 
 void channel_leave(struct user_cq *cq)

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/observe.h"
 #include "diagnostics/explain.h"
 #include "protocol/ib/connection.h"
 
@@ -50,7 +51,7 @@ void completer_note_loss(struct connection *connection)
 
 void completer_go_back(struct connection *connection)
 {
-    connection->qp->retries++;
+    observe_retry(connection->qp, connection->paused);
     requester_rewind(connection->qp);
     connection->next = connection->unacknowledged;
     connection->asked = 0;
@@ -87,7 +88,7 @@ static COLD void retry(struct connection *connection)
         connection->retries++;
         /* What was sent may only be late, and a whole window again would make that worse. */
         if (connection->flight.path) {
-            qp->retries++;
+            observe_retry(qp, false);
             recovery_probe(connection, hca_now(qp->hca));
             return;
         }
@@ -131,6 +132,8 @@ static bool timeout_counts(struct connection *connection, uint64_t now)
 void completer_time_out(struct timer *timer, uint64_t now)
 {
     struct connection *connection = container_of(timer, struct connection, timer);
+    if (connection_is_awaiting(connection))
+        qp_note_stall(connection->qp);
     if (connection->paused) {
         connection->paused = false;
     } else if (connection_is_awaiting(connection) && !connection->progressed &&

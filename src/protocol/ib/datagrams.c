@@ -138,6 +138,7 @@ static void deliver(struct qp *qp, const struct packet *packet)
         grh_encode(grh, packet, qp->hca->settings.link != LINK_IB);
     struct datagram datagram = {.grh = path->global ? grh : NULL,
                                 .source_qp = packet->source_qp,
+                                .psn = packet->psn,
                                 .source_lid = path->source_lid,
                                 .pkey_index = qp->attr.pkey_index,
                                 .service_level = reported_level(qp, path),

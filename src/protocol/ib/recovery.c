@@ -1,5 +1,6 @@
 /* Finds and repairs losses well before a QP's own timeout, and spends none of its retries on that.
  * Only silence spends them, and only silence that a queue or a busy peer does not explain. */
+#include "core/observe.h"
 #include "protocol/ib/connection.h"
 
 /* The least silence before a probe. A path that has been losing packets gets the short one. On any
@@ -214,7 +215,7 @@ static void start_repair(struct connection *connection)
         completer_go_back(connection);
         return;
     }
-    connection->qp->retries++;
+    observe_retry(connection->qp, false);
     flight->repairing = true;
     flight->repair_next = connection->unacknowledged;
     flight->repair_end =

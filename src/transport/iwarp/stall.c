@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "core/observe.h"
 #include "protocol/iwarp/faults.h"
 #include "transport/iwarp/tcp.h"
 #include "wire/path.h"
@@ -57,7 +58,7 @@ static void resume(struct timer *timer, uint64_t now)
     struct iwarp_connection *connection = container_of(timer, struct iwarp_connection, stall);
     struct stream *stream = &connection->stream;
     if (stream->qp && stream->faults.lost)
-        stream->qp->retries++;
+        observe_retry(stream->qp, false);
     if (!stream->hca->faults || !(is_cut(connection) || stream_loses_again(stream))) {
         stream->faults.lost = false;
         connection->stall_tries = 0;

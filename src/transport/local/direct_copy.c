@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/requester.h"
+#include "diagnostics/journal.h"
 #include "os/system.h"
 #include "transport/local/state.h"
 
@@ -135,7 +136,8 @@ bool direct_copy_suits(const struct qp *qp)
 {
     return (qp->init.type == IBV_QPT_RC || qp->init.type == IBV_QPT_UC) && !qp->has_alternate &&
            qp->port->state == IBV_PORT_ACTIVE && !qp->hca->faults && !qp->hca->settings.fragment &&
-           !capture_on && !qp->paced && !qp->hca->delay_line;
+           !capture_on && !journal_is_exact(&qp->hca->settings) && !qp->paced &&
+           !qp->hca->delay_line;
 }
 
 bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
