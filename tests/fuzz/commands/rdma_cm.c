@@ -141,7 +141,7 @@ static uint32_t connect_to(struct address address, uint16_t space)
 {
     uint32_t id = create(CLIENT, space);
     resolve(id, address);
-    COMMAND(CLIENT, RESOLVE_ROUTE, resolve_route, id, 0);
+    COMMAND(CLIENT, RESOLVE_ROUTE, resolve_route, id, 1000);
     get_event(CLIENT);
     struct rdma_ucm_conn_param own = parameters;
     own.qp_num += id;
