@@ -87,7 +87,8 @@ def test_on_keeps_words_and_ssh_uses_a_shell(host):
     ("", "kill -USR1 $$", -signal.SIGUSR1),
     ("--require-traffic", "true", 87),
     ("--strict", "softhca on host2 $BUGS/reuse_send_buffer || true", 86),
-    ("--fault crash,host=host1,after=1ms", "sleep 60", -signal.SIGKILL),
+    ("--fault crash,host=host1", "sleep 60", -signal.SIGKILL),
+    ("--fault crash,host=host1,after=100ms", "sleep 60", -signal.SIGKILL),
 ])
 def test_status_is_the_commands(host, build, options, script, status):
     start_cluster(host, options, script, env={"BUGS": f"{build}/examples/bugs"}).wait(status)

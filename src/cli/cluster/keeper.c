@@ -23,7 +23,7 @@
 
 /* The function that starts a program is told nothing else. */
 static struct {
-    const struct cluster_plan *plan;
+    const struct keeper *keeper;
     bool interactive;
 } first_host;
 
@@ -40,8 +40,11 @@ static void take_terminal(void)
 
 static int start_on_first_host(const char *path, char **argv)
 {
-    if (member_save_environment() || member_enter(first_host.plan, 1))
+    if (member_save_environment() || member_enter(&first_host.keeper->plan, 1))
         return fail(EXIT_CANNOT_RUN);
+    /* Asked after entering, so that a crash finds this process unless this process sees it. */
+    if (first_host.keeper->state->crashed[1])
+        raise(SIGKILL);
     if (first_host.interactive)
         take_terminal();
     return program_become(path, argv);
@@ -55,7 +58,7 @@ static pid_t start_command(const struct keeper *keeper, const struct launch *lau
     if (child != 0)
         return child < 0 ? refuse_errno("starting the command") : child;
     signals_restore(signals);
-    first_host.plan = &keeper->plan;
+    first_host.keeper = keeper;
     first_host.interactive = launch->interactive;
     _exit(privilege_reduce() ? fail(EXIT_CANNOT_RUN)
                              : run_program(launch->settings, start_on_first_host, launch->argv));
