@@ -24,7 +24,7 @@ def perftest(host: Host, link: str, options: str, command: str, column: int) -> 
     command = f"timeout 120 {command} -F {'-R' if link == 'iwarp' else ''}"
     script = f"serve host2 taskset -c {first} {command}; taskset -c {second} {command} host2"
     output = output_of(start_cluster(host, f"--link {link} {options}", script))
-    return perftest_rows(output)[-1][column]
+    return float(perftest_rows(output)[-1][column])
 
 
 def latency(host: Host, link: str) -> float:

@@ -38,6 +38,7 @@ struct gid_entry {
 struct port {
     struct device *device;
     uint8_t number; /* From 1. */
+    bool disabled;  /* By management, at this end of its link in a cluster's subnet. */
     enum ibv_port_state state;
     enum ibv_port_state chosen_state; /* What it is whenever there is a carrier. */
     enum ibv_mtu active_mtu;
@@ -50,10 +51,8 @@ struct port {
     uint16_t pkeys[PKEY_TABLE_SIZE];
 
     struct cluster_place place; /* Nowhere, unless it is a rail of a cluster's host. */
-    struct link_load load;      /* Of this process alone, for a port that is nowhere. */
 
     /* In a cluster's subnet: what subnet_follow has last read. */
-    bool disabled;
     struct {
         uint32_t downs, pkey_resets, qkey_resets;
     } seen;
@@ -64,6 +63,7 @@ struct port {
     uint32_t owned_count;
     uint32_t owned[GID_TABLE_SIZE]; /* The indexes of the interfaces that it was dealt. */
 
+    struct link_load load;    /* Of this process alone, for a port that is nowhere. */
     struct counters counters; /* Read them with port_counters. */
     /* Each engine's share of the counters that every packet moves, well apart from the others'. */
     uint64_t traffic[ENGINE_COUNT][2 * CACHE_LINE / sizeof(uint64_t)];
