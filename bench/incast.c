@@ -1,6 +1,8 @@
-/* incast CLIENTS: that many processes WRITE to one server, each on four QPs. Run under softhca.
- * Prints their GB/s together, or fails if any WRITE does. */
+/* incast CLIENTS poll|wait: that many processes WRITE to one server, each on four QPs, and poll for
+ * their completions or wait for events. Run under softhca. Prints their GB/s together, or fails if
+ * any WRITE does. */
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,7 +13,7 @@
 #define QPS          4
 #define DEPTH        4
 #define LENGTH       65536
-#define WARM_UP      300000 /* Microseconds, as is the next. */
+#define WARM_UP      500000 /* Microseconds, as is the next. */
 #define DURATION     1500000
 
 struct offer {
@@ -24,6 +26,7 @@ static struct {
     atomic_int over;
 } * shared;
 
+static int waits;
 static struct ibv_cq *cq;
 static struct ibv_mr *mr;
 
@@ -35,7 +38,7 @@ static void open_device(void)
     require(context != NULL, "ibv_open_device");
     struct ibv_pd *pd = ibv_alloc_pd(context);
     require(pd != NULL, "ibv_alloc_pd");
-    cq = ibv_create_cq(context, QPS * DEPTH, NULL, NULL, 0);
+    cq = ibv_create_cq(context, QPS * DEPTH, NULL, waits ? ibv_create_comp_channel(context) : NULL, 0);
     mr = ibv_reg_mr(pd, bytes, LENGTH, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     require(cq && mr, "making a CQ and a region");
 }
@@ -64,6 +67,19 @@ static void post(struct ibv_qp *const *qps, uint64_t index, const struct offer *
     require(ibv_post_send(qps[index], &request, &bad) == 0, "ibv_post_send");
 }
 
+static void next_completion(struct ibv_wc *wc)
+{
+    static int armed;
+    while (ibv_poll_cq(cq, 1, wc) == 0) {
+        void *unused;
+        if (!waits)
+            continue;
+        require((armed ? ibv_get_cq_event(cq->channel, &cq, &unused) : ibv_req_notify_cq(cq, 0)) == 0,
+                "waiting for a completion");
+        armed = !armed;
+    }
+}
+
 static void be_client(int socket)
 {
     struct ibv_qp *qps[QPS];
@@ -77,8 +93,7 @@ static void be_client(int socket)
         post(qps, i % QPS, &server);
     for (int pending = QPS * DEPTH; pending > 0;) {
         struct ibv_wc wc;
-        if (ibv_poll_cq(cq, 1, &wc) == 0)
-            continue;
+        next_completion(&wc);
         require(wc.status == IBV_WC_SUCCESS, ibv_wc_status_str(wc.status));
         shared->writes++;
         if (shared->over)
@@ -92,8 +107,9 @@ static void be_client(int socket)
 int main(int argc, char **argv)
 {
     int sockets[MOST_CLIENTS], status;
-    long clients = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
+    long clients = argc == 3 ? strtol(argv[1], NULL, 10) : 0;
     require(clients >= 1 && clients <= MOST_CLIENTS, "arguments");
+    waits = strcmp(argv[2], "wait") == 0;
     shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(shared != MAP_FAILED, "mmap");
     for (long i = 0; i < clients; i++) {

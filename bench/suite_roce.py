@@ -74,11 +74,12 @@ def bandwidths(network: Network, pair: Pair, link_mtu: int) -> Iterator[Comparis
 def incast(network: Network) -> Iterator[Comparison]:
     """The program fails, and the benchmark with it, if any WRITE does."""
     host, program = network.add_host(), tool(network, "incast")
-    yield Comparison(
-        "roce: 200 clients with 4 QPs each", "GB/s",
-        partial(figure, host, f"{program} 200", "--wire"),
-        "one client", partial(figure, host, f"{program} 1", "--wire"), at_least=0.5,
-    )
+    for how, target in ("poll", 0.5), ("wait", None):
+        yield Comparison(
+            f"roce: 200 clients with 4 QPs each that {how}", "GB/s",
+            partial(figure, host, f"{program} 200 {how}", "--wire"),
+            "one client", partial(figure, host, f"{program} 1 {how}", "--wire"), at_least=target,
+        )
 
 
 def lossy_pair(network: Network, percent: int) -> Pair:

@@ -37,11 +37,11 @@ struct duty {
 };
 
 /* An engine without a driver has been polled only by a thread that has since gone to sleep. */
-static bool program_has_polled(const struct engine *engine, struct duty *duty)
+static bool program_has_polled(const struct engine *engine, struct duty *duty, uint64_t now)
 {
     unsigned before = duty->polls;
     duty->polls = loop_polls(&engine->loop);
-    return duty->polls != before && atomic_load_explicit(&engine->driver, memory_order_relaxed);
+    return (duty->polls != before || now < engine->loop.dozing_until) && atomic_load_explicit(&engine->driver, memory_order_relaxed);
 }
 
 /* Spinning pays only on a core that nothing else wants, and whether it finds more traffic is the
@@ -101,10 +101,10 @@ static void serve(struct hca *hca, struct engine *engine, struct duty *duty, boo
     uint64_t now = hca_now(hca);
     run_timers(hca, engine, now);
 
-    bool polled = program_has_polled(engine, duty);
+    bool polled = program_has_polled(engine, duty, now);
     if (polled && duty->polls - loop->polls_at_listen > BUSY_POLLS) {
         loop_listen(loop, false);
-        settle(duty, STANCE_NAPPING, now + NAP);
+        settle(duty, STANCE_NAPPING, max_u64(now + NAP, loop->dozing_until));
         return;
     }
     /* Any thread of the program's with time to spare may now take it on. */
@@ -131,11 +131,11 @@ static bool wants_turn(struct engine *engine, struct duty *duty, uint64_t now)
         return true;
     if (now < duty->next_turn)
         return false;
-    if (duty->stance != STANCE_NAPPING || !program_has_polled(engine, duty))
+    if (duty->stance != STANCE_NAPPING || !program_has_polled(engine, duty, now))
         return true;
     loop_ask_for_sweep(&engine->loop);
     /* On a common beat, so that the naps of all engines end together. */
-    duty->next_turn = now - now % NAP + NAP;
+    duty->next_turn = max_u64(now - now % NAP + NAP, engine->loop.dozing_until);
     return false;
 }
 

@@ -4,11 +4,15 @@
 #include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/cause.h"
 #include "os/fd.h"
 
 #define BATCH 64
+
+#define LONGEST_DOZE (40 * MILLISECOND)
 
 void loop_init(struct loop *loop, struct loop *parent)
 {
@@ -208,6 +212,17 @@ bool loop_wait(const struct loop *loop, uint64_t timeout)
             epoll_wait(loop->fd, &(struct epoll_event){0}, 1,
                        timeout == NEVER ? -1 : (int)min_u64(timeout / MILLISECOND + 1, INT_MAX));
     return ready != 0;
+}
+
+/* libc's ppoll is a cancellation point, which polling a CQ must not be. */
+void loop_doze(struct loop *loop, uint64_t now, uint64_t until)
+{
+    struct pollfd set = {.fd = loop->polled_fd, .events = POLLIN};
+    struct timespec limit = {.tv_nsec = (long)min_u64(until - now, LONGEST_DOZE)};
+    int saved_errno = errno;
+    loop->dozing_until = now + 2 * LONGEST_DOZE;
+    syscall(SYS_ppoll, &set, 1, &limit, NULL, 0);
+    errno = saved_errno;
 }
 
 void loop_wake(struct loop *loop)

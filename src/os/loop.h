@@ -53,6 +53,10 @@ struct loop {
     struct loop_batch *batch;
     atomic_uint polls;        /* By the program. Written under the lock, read without. */
     uint32_t polls_at_listen; /* `polls` when the program last said that it would sleep. */
+    /* Set by a link whose QPs wait in line for a slow peer. Until then, or until a polled watch is
+     * ready, polling is of no use to them. */
+    uint64_t answer_due;
+    _Atomic uint64_t dozing_until; /* A polling thread will be back by then: see loop_doze. */
     struct loop *parent;
     struct watch in_parent;
     void (*guard)(struct loop *loop), (*unguard)(struct loop *loop); /* Optional. */
@@ -115,6 +119,10 @@ void loop_stalled(struct loop *loop);
 
 /* Waits, without the lock, for a watch or loop_wake. Returns false if `timeout` passed first. */
 bool loop_wait(const struct loop *loop, uint64_t timeout);
+
+/* For a polling thread on a crowded core, without the lock: sleeps until a polled watch is ready,
+ * or for some of the time up to `until`. The background thread goes on napping meanwhile. */
+void loop_doze(struct loop *loop, uint64_t now, uint64_t until);
 
 /* Has the background thread serve this loop. It needs no lock. */
 void loop_wake(struct loop *loop);

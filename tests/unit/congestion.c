@@ -262,13 +262,32 @@ static void a_peer_that_says_it_is_overrun_is_not_timed_out(void **state)
     start((struct weather){.loss = 100});
     connect_qps(1, TIMEOUT, 0);
     post(0, IBV_WR_RDMA_WRITE, 8);
-    for (uint64_t end = network.now + 5 * SECOND; network.now < end; assert_true(network_step()))
-        for (int drops = 0; drops < 10; drops++)
-            congestion_note_overrun(&network.stations[1].congestion);
-    assert_in_range(network.stations[1].notifications, 20, 101);
+    for (int tick = 0; tick < 500; tick++) {
+        network.now += 10 * MILLISECOND;
+        congestion_note_overrun(&network.stations[1].congestion);
+        timers_run(&network.stations[0].hca.timers, network.now);
+    }
+    assert_int_equal(network.stations[1].notifications, 100);
     network.weather.loss = 0;
     complete_all();
     assert_int_equal(bench.completed[0], 1);
+}
+
+static void a_slow_peer_that_is_overrun_gets_bursts_at_a_lower_rate(void **state)
+{
+    (void)state;
+    start((struct weather){0});
+    network.weather.delay = MILLISECOND;
+    connect_qps(2, TIMEOUT, 0);
+    stream(IBV_WR_RDMA_WRITE, LONGEST, 4);
+    uint64_t unhindered = stream(IBV_WR_RDMA_WRITE, LONGEST, 4);
+    for (int i = 0; i < 8; i++) {
+        network.now += 60 * MILLISECOND;
+        congestion_note_overrun(&network.stations[1].congestion);
+    }
+    network.stations[1].most_in_flight = 0;
+    assert_in_range(stream(IBV_WR_RDMA_WRITE, LONGEST, 4), 2 * unhindered, 16 * unhindered);
+    assert_int_equal(network.stations[1].most_in_flight, WINDOW);
 }
 
 static void qps_take_equal_turns(void **state)
@@ -340,6 +359,7 @@ int main(void)
         SIMULATION(a_slow_link_times_nobody_out),
         SIMULATION(a_peer_that_waits_for_a_core_is_not_timed_out),
         SIMULATION(a_peer_that_says_it_is_overrun_is_not_timed_out),
+        SIMULATION(a_slow_peer_that_is_overrun_gets_bursts_at_a_lower_rate),
         SIMULATION(qps_take_equal_turns),
         SIMULATION(a_qp_whose_peer_has_gone_fails_on_time_and_holds_up_no_other),
         SIMULATION(a_long_line_to_a_dead_host_fails_together),

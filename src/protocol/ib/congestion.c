@@ -11,6 +11,11 @@
 #define SILENT_WINDOW         2
 #define NOTIFICATION_INTERVAL (50 * MILLISECOND)
 
+/* Hundreds of senders can share one receiver's socket, which holds only a few packets for each. */
+#define OVERRUN_WINDOW 2
+#define OVERRUN_MEMORY SECOND
+#define LONGEST_REST (250 * MILLISECOND)
+
 void congestion_init(struct congestion *congestion, struct link *link,
                      const struct ib_transport *ib)
 {
@@ -43,7 +48,8 @@ static struct path_window *find_path(struct congestion *congestion, const struct
                                  .address = *address,
                                  .lane = lane,
                                  .window = min_u32(INITIAL_WINDOW, user->route.window),
-                                 .threshold = user->route.window,
+                                 .most = user->route.window,
+.threshold = user->route.window,
                                  .repair_run = 1};
     list_init(&path->members);
     list_init(&path->line);
@@ -65,15 +71,53 @@ int congestion_join(struct connection *connection)
     return 0;
 }
 
+/* How many more packets the path takes now. */
+static uint32_t room_in(const struct path_window *path)
+{
+    if (unlikely(path->burst) && !path->silent)
+        return min_u32(path->burst_left, path->most - min_u32(path->used, path->most));
+    return path->window - min_u32(path->used, path->window);
+}
+
 static void offer_room(struct path_window *path)
 {
-    if (path->used < path->window && !list_is_empty(&path->line) &&
+    if (room_in(path) > 0 && !list_is_empty(&path->line) &&
         !list_is_linked(&path->in_ready))
         list_append(&path->congestion->ready, &path->in_ready);
 }
 
+/* Ends the bursts instead, once the peer has been well for a while. */
+static void start_burst(struct path_window *path, uint64_t now)
+{
+    bool overrun = now - path->warned_at < OVERRUN_MEMORY && path->round_trip > SLOW_ROUND_TRIP;
+    uint64_t saved = overrun ? path->window * LONGEST_REST / path->round_trip : 0;
+    path->burst = path->burst_left = saved > path->window ? (uint32_t)min_u64(saved, path->most) : 0;
+}
+
+static void end_rest(struct timer *timer, uint64_t now)
+{
+    struct path_window *path = container_of(timer, struct path_window, rest);
+    start_burst(path, now);
+    offer_room(path);
+}
+
+/* The rest makes the rate one window for each round trip. */
+static COLD void spend_burst(struct path_window *path, uint32_t packets)
+{
+    path->burst_left -= min_u32(path->burst_left, packets);
+    if (path->burst_left > 0)
+        return;
+    struct congestion *congestion = path->congestion;
+    uint64_t rest = min_u64(path->round_trip * path->burst / path->window, LONGEST_REST);
+    path->rest.fire = end_rest;
+    timer_start(&congestion->probes, &path->rest, hca_now(congestion->hca) + rest);
+    recovery_set_alarm(congestion, path->rest.deadline);
+}
+
 static void charge(struct flight *flight, uint32_t packets)
 {
+    if (unlikely(flight->path->burst_left > 0) && packets > flight->charged)
+        spend_burst(flight->path, packets - flight->charged);
     flight->path->used += packets - flight->charged;
     flight->charged = packets;
 }
@@ -107,6 +151,7 @@ void congestion_leave(struct connection *connection)
         return;
     list_remove(&path->in_ready);
     list_remove(&path->in_bucket);
+    timer_stop(&path->congestion->probes, &path->rest);
     free(path);
 }
 
@@ -127,10 +172,10 @@ uint32_t congestion_room(struct connection *connection, uint32_t needed)
     bool single = path->silent || connection->rnr_retries > 0;
     if (flight->written_off || (single && connection_outstanding(connection) > 0))
         return 0;
-    uint32_t room = path->window - min_u32(path->used, path->window);
-    bool fits = room >= (path->silent ? 1 : needed) || path->used == 0;
+    uint32_t room = room_in(path);
+    bool fits = room >= (path->silent ? 1 : needed) || (room > 0 && path->used == 0);
     if (fits && (list_is_empty(&path->line) || path->served == connection))
-        return single ? 1 : max_u32(room, 1);
+        return single ? 1 : room;
     if (!list_is_linked(&flight->in_line))
         list_append(&path->line, &flight->in_line);
     return 0;
@@ -139,7 +184,7 @@ uint32_t congestion_room(struct connection *connection, uint32_t needed)
 /* Returns false if the link itself has no room. */
 static bool serve_line(struct path_window *path)
 {
-    while (path->used < path->window && !list_is_empty(&path->line)) {
+    while (room_in(path) > 0 && !list_is_empty(&path->line)) {
         struct list *first = list_pop(&path->line);
         struct connection *connection = container_of(first, struct connection, flight.in_line);
         uint32_t next = connection->next;
@@ -191,13 +236,19 @@ void congestion_grow(struct connection *connection, uint32_t acknowledged)
         path->silent = false;
         path->window = SILENT_WINDOW;
     }
-    if (path->window < path->threshold) {
+    if (unlikely(path->burst)) {
+        /* By one for each burst, which stands for many round trips. */
+        if ((path->credit += acknowledged) >= path->burst) {
+            path->credit = 0;
+            path->threshold = ++path->window;
+        }
+    } else if (path->window < path->threshold) {
         path->window = min_u32(path->window + acknowledged, path->threshold);
     } else if ((path->credit += acknowledged) >= path->window) {
         path->credit = 0;
         path->window++;
     }
-    path->window = min_u32(path->window, connection->route.window);
+    path->window = min_u32(path->window, path->most);
 }
 
 void congestion_shrink(struct path_window *path, uint64_t now)
@@ -205,7 +256,8 @@ void congestion_shrink(struct path_window *path, uint64_t now)
     if (now - path->lost_at < path->round_trip)
         return;
     path->lost_at = now;
-    path->threshold = max_u32(max_u32(path->window, path->threshold) * 3 / 4, LOSSY_WINDOW);
+    path->threshold = max_u32(max_u32(path->window, path->threshold) * 3 / 4,
+                              path->burst ? OVERRUN_WINDOW : LOSSY_WINDOW);
     path->window = min_u32(path->window, path->threshold);
 }
 
@@ -261,5 +313,7 @@ bool congestion_take_notification(struct ib_transport *ib, uint32_t qp_number,
         return false;
     path->warned_at = hca_now(ib->hca);
     congestion_shrink(path, path->warned_at);
+    if (!path->burst)
+        start_burst(path, path->warned_at);
     return true;
 }

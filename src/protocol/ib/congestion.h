@@ -8,6 +8,8 @@
 #include "protocol/ib/link.h"
 
 #define PATH_BUCKETS 256
+/* An answer that takes this long is worth sleeping for. */
+#define SLOW_ROUND_TRIP MILLISECOND
 
 /* What answers have shown. Packets on one way keep their order, so these tell a packet that is
  * still in a queue from one that later packets have overtaken. */
@@ -43,11 +45,16 @@ struct path_window {
     struct connection *served; /* The one whose turn it is. */
 
     uint32_t window, used;
+    uint32_t most;      /* That the window can be. */
     uint32_t threshold; /* Below this the window doubles with each round trip. */
     uint32_t credit;    /* Packets acknowledged since it last grew by one. */
     bool silent;        /* Probes go unanswered, so each QP sends only one packet. */
     uint64_t lost_at;   /* When a loss last shrank the window. */
     uint64_t warned_at; /* When the peer last sent a congestion notification. */
+    /* While a slow peer is overrun, the window is saved up and spent in bursts with a rest after
+     * each. A burst costs both ends the same wake-ups, whatever its size. */
+    uint32_t burst, burst_left; /* 0 if it is not. */
+    struct timer rest;
 
     struct answers_heard heard;
     uint64_t round_trip, deviation; /* Smoothed as in RFC 6298, and 0 until measured. */

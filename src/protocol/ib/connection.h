@@ -220,6 +220,9 @@ void recovery_take_stray(struct connection *connection, uint32_t psn);
 /* Sends what a repair has yet to. Returns false if the link has no room. */
 bool recovery_repair(struct connection *connection);
 
+/* How long the next try lasts, given the QP's own timeout. */
+uint64_t recovery_period(const struct connection *connection, uint64_t period);
+
 /* Whether a whole timeout without progress should cost the QP a retry. */
 bool recovery_timeout_counts(struct connection *connection, uint64_t now);
 

@@ -78,8 +78,16 @@ void recovery_set_alarm(struct congestion *congestion, uint64_t deadline)
     if (alarm->running && alarm->deadline <= deadline)
         return;
     deadline = max_u64(deadline, hca_now(congestion->hca) + ALARM_DELAY);
+    deadline = max_u64(deadline, congestion->engine->loop.dozing_until);
     if (!alarm->running || deadline < alarm->deadline)
         timer_start(&congestion->engine->timers, alarm, deadline);
+}
+
+/* Whether QPs wait for a peer that is not known to answer quickly. */
+static bool is_backlogged(const struct path_window *path)
+{
+    return path->silent || (!list_is_empty(&path->line) &&
+                            (path->round_trip == 0 || path->round_trip > SLOW_ROUND_TRIP));
 }
 
 /* The timer is not put off at each answer: it looks at the deadline again when it fires. */
@@ -87,6 +95,7 @@ static void await_probe(struct connection *connection)
 {
     struct flight *flight = &connection->flight;
     uint64_t deadline = probe_deadline(connection);
+    connection->qp->engine->loop.answer_due = is_backlogged(flight->path) ? deadline : 0;
     if (flight->probe.running && flight->probe.deadline <= deadline)
         return;
     timer_start(&flight->path->congestion->probes, &flight->probe, deadline);
@@ -295,6 +304,10 @@ void recovery_note_answer(struct connection *connection, const struct packet *an
         connection_wait(connection, connection->route.link);
     if (has_packets_out(connection))
         await_probe(connection);
+    else if (flight->path->rest.running)
+        connection->qp->engine->loop.answer_due = flight->path->rest.deadline;
+    else if (list_is_empty(&flight->path->line))
+        connection->qp->engine->loop.answer_due = 0;
 }
 
 /* The newest packet makes the peer report a lost tail. The oldest is for a peer that has sent its
@@ -348,6 +361,12 @@ void recovery_probe_due(struct timer *timer, uint64_t now)
     if (probe_deadline(connection) <= now)
         recovery_probe(connection, now);
     await_probe(connection);
+}
+
+/* A shorter try would not count while the peer is overrun, and would only wake a thread. */
+uint64_t recovery_period(const struct connection *connection, uint64_t period)
+{
+    return connection->flight.path->burst ? max_u64(period, SHORTEST_BLIND_TRY) : period;
 }
 
 bool recovery_timeout_counts(struct connection *connection, uint64_t now)
