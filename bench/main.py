@@ -77,7 +77,7 @@ def main() -> None:
     print("| --- | --- | --- | --- | --- | --- |")
     points: list[Point] = []
     with tempfile.TemporaryDirectory(prefix="softhca-bench-") as name:
-        copy_programs(arguments.build, ("bin", "lib", "bench"), Path(name))
+        copy_programs(arguments.build, ("bin", "lib", "bench", "tests/tools"), Path(name))
         os.chmod(name, 0o1777)
         for suite in sorted(Path(__file__).parent.glob("suite_*.py")):
             points += run_suite(suite.stem, Path(name), arguments)

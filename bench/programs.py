@@ -37,9 +37,10 @@ class Pair:
     client: Host
     options: str = ""
     ready: Callable[[Host], object] | None = None  # If the server listens on no TCP port.
+    sandbox: str = ""  # A command that both run under.
 
     def run(self, command: str, options: str | None, env: dict[str, str] | None = None) -> Process:
-        first, second = (f"taskset -c {core}" for core in two_cores())
+        first, second = (f"taskset -c {core} {self.sandbox}" for core in two_cores())
         ready = self.ready if options is not None else None
         server = self.server.serve(command, options, wrapper=first, env=env, ready=ready)
         client = self.client.start(

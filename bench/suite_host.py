@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from harness import Network
@@ -92,6 +93,12 @@ def limits(network: Network, pair: Pair) -> Iterator[Comparison]:
     yield Comparison(
         "limit: ib_write_bw 1 MiB", "GB/s", write_bandwidth,
         "memcpy", partial(figure, pair.server, f"{floor} memcpy"),
+    )
+    denied = replace(pair, sandbox=str(network.softhca.parents[1] / "tests/tools/deny-copies"))
+    yield Comparison(
+        "copies denied: ib_write_bw 1 MiB", "GB/s",
+        partial(perftest_bandwidth, denied, "ib_write_bw", MIB),
+        "memcpy", partial(figure, pair.server, f"{floor} memcpy"), at_least=0.5,
     )
 
 

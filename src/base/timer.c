@@ -44,6 +44,8 @@ void timer_stop(struct timers *timers, struct timer *timer)
 {
     if (!timer->running)
         return;
+    if (timer == timers->newest)
+        timers->newest = NULL;
     struct timer *children = meld_siblings(timer->child);
     if (timer == timers->first) {
         timers->first = children;
@@ -66,7 +68,12 @@ OUT_OF_LINE void timer_start(struct timers *timers, struct timer *timer, uint64_
     timer_stop(timers, timer);
     timer->deadline = deadline;
     timer->running = true;
-    timers->first = meld(timers->first, timer);
+    /* Timers of one duration then form a chain, from which each leaves without touching others. */
+    if (timers->newest && timers->newest->deadline <= deadline)
+        meld(timers->newest, timer);
+    else
+        timers->first = meld(timers->first, timer);
+    timers->newest = timer;
     if (hastens && timers->hastened)
         timers->hastened(timers);
 }

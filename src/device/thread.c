@@ -6,8 +6,12 @@
 #include "os/background.h"
 #include "os/system.h"
 
-/* How long it leaves an engine that the program is polling to itself. */
+/* How long it leaves an engine that the program is polling to itself. Waking takes a core from the
+ * program for a moment, so after a long run of hard polling the naps are longer. */
 #define NAP MILLISECOND
+#define LONG_NAP (4 * MILLISECOND)
+#define HARD_POLLS 256 /* In one nap. */
+#define LONG_RUN   64  /* Naps. */
 /* A sender need not fence (see transport/local/sending.c), so a message may still be in its store
  * buffer when we ask for bells. It is long out by this time. */
 #define SECOND_LOOK (2 * MILLISECOND)
@@ -30,6 +34,7 @@ enum stance {
 struct duty {
     enum stance stance;
     unsigned polls; /* loop.polls when it last looked. */
+    unsigned hard_naps; /* In a row. */
     unsigned futile_spins;
     bool spin_has_paid;
     uint64_t last_found; /* While spinning. */
@@ -41,6 +46,7 @@ static bool program_has_polled(const struct engine *engine, struct duty *duty, u
 {
     unsigned before = duty->polls;
     duty->polls = loop_polls(&engine->loop);
+    duty->hard_naps = duty->polls - before >= HARD_POLLS ? duty->hard_naps + 1 : 0;
     return (duty->polls != before || now < engine->loop.dozing_until) && atomic_load_explicit(&engine->driver, memory_order_relaxed);
 }
 
@@ -96,6 +102,12 @@ static void serve(struct hca *hca, struct engine *engine, struct duty *duty, boo
     bool second_look = duty->stance == STANCE_LISTENING && hca_now(hca) >= duty->next_turn;
     if (second_look)
         loop_ask_for_sweep(loop);
+    /* A part of a nap is too short to judge the program by, and it would lose the lock to us. */
+    if (duty->stance == STANCE_NAPPING && !called && hca_now(hca) < duty->next_turn) {
+        loop_poll(loop);
+        run_timers(hca, engine, hca_now(hca));
+        return;
+    }
     bool dispatched = called && loop_dispatch(loop);
     bool found = loop_poll(loop);
     uint64_t now = hca_now(hca);
@@ -135,7 +147,8 @@ static bool wants_turn(struct engine *engine, struct duty *duty, uint64_t now)
         return true;
     loop_ask_for_sweep(&engine->loop);
     /* On a common beat, so that the naps of all engines end together. */
-    duty->next_turn = max_u64(now - now % NAP + NAP, engine->loop.dozing_until);
+    uint64_t nap = duty->hard_naps >= LONG_RUN ? LONG_NAP : NAP;
+    duty->next_turn = max_u64(now - now % nap + nap, engine->loop.dozing_until);
     return false;
 }
 
