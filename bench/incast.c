@@ -38,7 +38,8 @@ static void open_device(void)
     require(context != NULL, "ibv_open_device");
     struct ibv_pd *pd = ibv_alloc_pd(context);
     require(pd != NULL, "ibv_alloc_pd");
-    cq = ibv_create_cq(context, QPS * DEPTH, NULL, waits ? ibv_create_comp_channel(context) : NULL, 0);
+    cq = ibv_create_cq(context, QPS * DEPTH, NULL, waits ? ibv_create_comp_channel(context) : NULL,
+                       0);
     mr = ibv_reg_mr(pd, bytes, LENGTH, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     require(cq && mr, "making a CQ and a region");
 }
@@ -74,7 +75,8 @@ static void next_completion(struct ibv_wc *wc)
         void *unused;
         if (!waits)
             continue;
-        require((armed ? ibv_get_cq_event(cq->channel, &cq, &unused) : ibv_req_notify_cq(cq, 0)) == 0,
+        require((armed ? ibv_get_cq_event(cq->channel, &cq, &unused) : ibv_req_notify_cq(cq, 0)) ==
+                    0,
                 "waiting for a completion");
         armed = !armed;
     }

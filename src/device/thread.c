@@ -8,8 +8,8 @@
 
 /* How long it leaves an engine that the program is polling to itself. Waking takes a core from the
  * program for a moment, so after a long run of hard polling the naps are longer. */
-#define NAP MILLISECOND
-#define LONG_NAP (4 * MILLISECOND)
+#define NAP        MILLISECOND
+#define LONG_NAP   (4 * MILLISECOND)
 #define HARD_POLLS 256 /* In one nap. */
 #define LONG_RUN   64  /* Naps. */
 /* A sender need not fence (see transport/local/sending.c), so a message may still be in its store
@@ -33,7 +33,7 @@ enum stance {
 /* What the thread keeps of each engine. */
 struct duty {
     enum stance stance;
-    unsigned polls; /* loop.polls when it last looked. */
+    unsigned polls;     /* loop.polls when it last looked. */
     unsigned hard_naps; /* In a row. */
     unsigned futile_spins;
     bool spin_has_paid;
@@ -47,7 +47,8 @@ static bool program_has_polled(const struct engine *engine, struct duty *duty, u
     unsigned before = duty->polls;
     duty->polls = loop_polls(&engine->loop);
     duty->hard_naps = duty->polls - before >= HARD_POLLS ? duty->hard_naps + 1 : 0;
-    return (duty->polls != before || now < engine->loop.dozing_until) && atomic_load_explicit(&engine->driver, memory_order_relaxed);
+    return (duty->polls != before || now < engine->loop.dozing_until) &&
+           atomic_load_explicit(&engine->driver, memory_order_relaxed);
 }
 
 /* Spinning pays only on a core that nothing else wants, and whether it finds more traffic is the

@@ -36,7 +36,11 @@ void completer_await(struct connection *connection)
     uint32_t shortest = qp->hca->delay_line && !connection->flight.path ? SHORTEST_SHAPED_TIMEOUT
                                                                         : SHORTEST_TIMEOUT;
     uint64_t period = timeout_duration(max_u32(qp->attr.timeout, shortest));
-    timer_start(&qp->engine->timers, &connection->timer, hca_now(qp->hca) + period);
+    if (connection->flight.path)
+        period = recovery_period(connection, period);
+    /* Rounded, so that the timers of many QPs fire together and wake the device's thread once. */
+    uint64_t deadline = align_up(hca_now(qp->hca) + period, period / 8);
+    timer_start(&qp->engine->timers, &connection->timer, deadline);
 }
 
 void completer_note_loss(struct connection *connection)

@@ -14,7 +14,7 @@
 /* Hundreds of senders can share one receiver's socket, which holds only a few packets for each. */
 #define OVERRUN_WINDOW 2
 #define OVERRUN_MEMORY SECOND
-#define LONGEST_REST (250 * MILLISECOND)
+#define LONGEST_REST   (250 * MILLISECOND)
 
 void congestion_init(struct congestion *congestion, struct link *link,
                      const struct ib_transport *ib)
@@ -49,7 +49,7 @@ static struct path_window *find_path(struct congestion *congestion, const struct
                                  .lane = lane,
                                  .window = min_u32(INITIAL_WINDOW, user->route.window),
                                  .most = user->route.window,
-.threshold = user->route.window,
+                                 .threshold = user->route.window,
                                  .repair_run = 1};
     list_init(&path->members);
     list_init(&path->line);
@@ -81,8 +81,7 @@ static uint32_t room_in(const struct path_window *path)
 
 static void offer_room(struct path_window *path)
 {
-    if (room_in(path) > 0 && !list_is_empty(&path->line) &&
-        !list_is_linked(&path->in_ready))
+    if (room_in(path) > 0 && !list_is_empty(&path->line) && !list_is_linked(&path->in_ready))
         list_append(&path->congestion->ready, &path->in_ready);
 }
 
@@ -91,7 +90,8 @@ static void start_burst(struct path_window *path, uint64_t now)
 {
     bool overrun = now - path->warned_at < OVERRUN_MEMORY && path->round_trip > SLOW_ROUND_TRIP;
     uint64_t saved = overrun ? path->window * LONGEST_REST / path->round_trip : 0;
-    path->burst = path->burst_left = saved > path->window ? (uint32_t)min_u64(saved, path->most) : 0;
+    path->burst = path->burst_left =
+        saved > path->window ? (uint32_t)min_u64(saved, path->most) : 0;
 }
 
 static void end_rest(struct timer *timer, uint64_t now)

@@ -20,8 +20,37 @@ void connection_wait_for_room(struct connection *connection, struct route *route
     }
 }
 
+static void prefetch(const void *start, size_t length)
+{
+    for (size_t offset = 0; offset < length; offset += CACHE_LINE)
+        __builtin_prefetch((const char *)start + offset);
+}
+
+/* In a long line each QP has left the cache by its turn. So it is fetched during the three turns
+ * before: first its connection, then the QP that this names, then that QP's queues. */
+static void look_ahead(const struct list *line)
+{
+    const struct list *node = line->next->next;
+    for (int distance = 1; distance <= 3 && node != line; distance++) {
+        const struct connection *connection = container_of(node, struct connection, for_room);
+        if (distance == 3) {
+            prefetch(connection, offsetof(struct connection, answers));
+            return;
+        }
+        const struct qp *qp = connection->qp;
+        if (distance == 2) {
+            prefetch(qp, offsetof(struct qp, inbound.receive));
+        } else {
+            prefetch(send_queue_at(&qp->sq, qp->sq.next), 2 * CACHE_LINE);
+            prefetch(qp->rq.slots, CACHE_LINE);
+        }
+        node = node->next;
+    }
+}
+
 void ib_serve_first(struct list *line)
 {
+    look_ahead(line);
     connection_serve(container_of(list_pop(line), struct connection, for_room));
 }
 
