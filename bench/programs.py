@@ -55,7 +55,7 @@ def output_of(process: Process) -> str:
     """Waits for success, in the kernel, which keeps this process off the two cores."""
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
     assert process.status == 0, process.transcript()
-    return process.stdout
+    return str(process.stdout)
 
 
 def two_cores() -> tuple[int, int]:
