@@ -121,6 +121,15 @@ def costs(network: Network, pair: Pair) -> Iterator[Comparison]:
         )
 
 
+def tracing(network: Network, pair: Pair) -> Iterator[Comparison]:
+    traced = Pair(pair.server, pair.client, f"--trace {network.directory}/trace.json")
+    yield Comparison(
+        "--trace: ib_send_bw 4 KiB", "GB/s",
+        partial(perftest_bandwidth, traced, "ib_send_bw", 4096),
+        "without it", partial(perftest_bandwidth, pair, "ib_send_bw", 4096), at_least=0.5,
+    )
+
+
 def comparisons(network: Network) -> Iterator[Comparison]:
     host = network.add_host()
     pair = Pair(host, host)
@@ -129,3 +138,4 @@ def comparisons(network: Network) -> Iterator[Comparison]:
     yield from other_calls(network, pair)
     yield from limits(network, pair)
     yield from costs(network, pair)
+    yield from tracing(network, pair)

@@ -28,6 +28,7 @@ enum phase {
     PHASE_ACCEPTED,
     PHASE_RESPONDED, /* The program has to call rdma_establish. */
     PHASE_CONNECTED,
+    PHASE_DISCONNECTING,
 };
 
 /* A channel is known by its descriptor, or -1. */

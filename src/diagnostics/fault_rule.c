@@ -251,6 +251,8 @@ bool fault_rule_write_for_site(struct fault_rule *rule)
         snprintf(subject, sizeof(subject), ",object=%s", objects[rule->object]);
     else if (takes(rule->kind, KEY_CALL))
         snprintf(subject, sizeof(subject), ",call=%s", calls[rule->call]);
+    else if (rule->kind == FAULT_TIMEOUT)
+        snprintf(subject, sizeof(subject), ",by=1ms");
     snprintf(rule->text, sizeof(rule->text), "%s%s,site=0x%08x,nth=1", kinds[rule->kind].name,
              subject, (uint32_t)rule->site);
     return takes(rule->kind, KEY_SITE);

@@ -108,7 +108,8 @@ def test_runs_on_two_hosts_share_one_trace(two_hosts, link):
     events = events_of(server)
     assert_arrows(events, 12)
     tracks = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
-    steps = {e["name"] for e in events if e["ph"] == "i" and "connection" in tracks[e["pid"], e["tid"]]}
+    steps = {event["name"] for event in events
+             if event["ph"] == "i" and "connection" in tracks[event["pid"], event["tid"]]}
     assert steps >= {"rdma_listen", "rdma_connect", "rdma_accept", "RDMA_CM_EVENT_ESTABLISHED"}
 
 

@@ -62,7 +62,7 @@ def test_every_kind_of_step_is_tried(host, bugs):
         *(f"fail-cm,call={call}"
           for call in "create-id bind listen resolve-addr resolve-route connect accept".split()),
         "fail-modify", "fail-post,op=send", "fail-post,op=receive", "fail,op=send", "fail-receive",
-        "addr-error", "route-error", "reject", "timeout",
+        "addr-error", "route-error", "reject", "timeout,by=1ms",
     }
 
 

@@ -95,6 +95,14 @@ def test_a_receiver_whose_sender_has_died(host, bugs):
     assert {"peer-gone", "event-unread"} & {r["kind"] for r in answer["processes"][0]["reasons"]}
 
 
+def test_a_disconnection_that_the_peer_does_not_read(host):
+    host.serve("rdma_server", ready=listens_for_rdma_cm)
+    host.start(f"rdma_client -s {host.address}", "--fault fail-post,op=send")
+    answer = why_until(host, leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED"))
+    assert re.match(r"rdma_disconnect from .* \(rdma_server\) has not read its event",
+                    answer["processes"][1]["reasons"][0]["message"])
+
+
 def test_a_server_with_no_client(host):
     assert why(host).startswith("RDMA is idle: no process")
     host.serve("ibv_rc_pingpong -g 0")

@@ -24,7 +24,7 @@ struct writer {
     FILE *file;
     const struct timeline *timeline;
     int64_t pid;
-    uint32_t *threads; /* Those that have events, with repeats. */
+    uint32_t *threads; /* Those that have events, in order. A viewer shows their places here. */
     size_t thread_count;
 };
 
@@ -34,10 +34,17 @@ int labels_compare(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static int compare_threads(const void *a, const void *b)
+{
+    return (int)(*(const uint32_t *)a - *(const uint32_t *)b);
+}
+
 static void begin(const struct writer *writer, char phase, uint32_t thread, uint64_t time)
 {
+    const uint32_t *place =
+        bsearch(&thread, writer->threads, writer->thread_count, sizeof(thread), compare_threads);
     fprintf(writer->file, ",\n{\"ph\":\"%c\",\"pid\":%" PRId64 ",\"tid\":%u,\"ts\":" TIME, phase,
-            writer->pid, thread, MICROS(time));
+            writer->pid, place ? (unsigned)(place - writer->threads) + 1 : 0, MICROS(time));
 }
 
 static void put_text(const struct writer *writer, const char *key, char *text, size_t size)
@@ -69,7 +76,7 @@ static const char *name_of(const struct slice *slice)
     return slice->is_receive ? "receive" : request_name(slice->opcode);
 }
 
-static void put_slice(struct writer *writer, const struct slice *slice, uint64_t end)
+static void put_slice(const struct writer *writer, const struct slice *slice, uint64_t end)
 {
     uint64_t start = slice->posted ? slice->posted : slice->completed;
     uint64_t finish = slice->polled ? slice->polled : slice->completed ? slice->completed : end;
@@ -80,7 +87,6 @@ static void put_slice(struct writer *writer, const struct slice *slice, uint64_t
              ",\"cat\":\"request\",\"name\":\"%s on %s %#x\",\"id2\":{\"local\":\"%#tx\"}",
              name_of(slice), slice->track_kind == TRACK_QP ? "QP" : "an SRQ of device",
              slice->track, slice - writer->timeline->slices + 1);
-    writer->threads[writer->thread_count++] = thread_of(slice);
     begin(writer, 'b', thread_of(slice), start);
     fprintf(writer->file, "%s,\"args\":{\"wr_id\":\"%" PRIu64 "\",\"bytes\":%u,\"status\":\"%s\"",
             identity, slice->wr_id, slice->length,
@@ -126,7 +132,7 @@ static void put_mark(const struct writer *writer, const struct slice *slice,
             slice->label, slice->is_receive ? ",\"bp\":\"e\"" : "");
 }
 
-static void put_note(struct writer *writer, uint64_t index)
+static void put_note(const struct writer *writer, uint64_t index)
 {
     const struct timeline *timeline = writer->timeline;
     const union trace_record note = *timeline_record(timeline, index);
@@ -137,18 +143,13 @@ static void put_note(struct writer *writer, uint64_t index)
         memcpy(text + at, timeline_record(timeline, index)->text,
                min_u64(note.length - at, sizeof(note.text)));
     char *detail = text + strlen(text) + 1;
-    uint32_t thread = writer->threads[writer->thread_count++] = THREAD(note.track_kind, note.track);
+    uint32_t thread = THREAD(note.track_kind, note.track);
     begin(writer, 'i', thread, note.time);
     fputs(",\"s\":\"t\",\"cat\":\"event\",", writer->file);
     put_text(writer, "name", text, strlen(text) + 1);
     fputs(",\"args\":{", writer->file);
     put_text(writer, "detail", detail, strlen(detail) + 1);
     fputs("}}", writer->file);
-}
-
-static int compare_threads(const void *a, const void *b)
-{
-    return (int)(*(const uint32_t *)a - *(const uint32_t *)b);
 }
 
 static void put_names(const struct writer *writer)
@@ -158,11 +159,8 @@ static void put_names(const struct writer *writer)
     snprintf(name, sizeof(name), journal->host ? "%s, pid %d on host%u" : "%s", journal->program,
              journal->pid, journal->host);
     put_name(writer, "process", 0, name, sizeof(name));
-    qsort(writer->threads, writer->thread_count, sizeof(uint32_t), compare_threads);
     for (size_t i = 0; i < writer->thread_count; i++) {
         uint32_t thread = writer->threads[i], kind = thread >> 24;
-        if (i > 0 && thread == writer->threads[i - 1])
-            continue;
         snprintf(name, sizeof(name),
                  kind == TRACK_QP           ? "QP %#x"
                  : kind == TRACK_CONNECTION ? "connection %u"
@@ -172,15 +170,33 @@ static void put_names(const struct writer *writer)
     }
 }
 
+/* A slice has a record of its own, so there are no more of these than records. */
+static void find_threads(struct writer *writer)
+{
+    const struct timeline *timeline = writer->timeline;
+    size_t count = 0;
+    for (; count < timeline->count; count++)
+        writer->threads[count] = thread_of(&timeline->slices[count]);
+    for (uint64_t i = timeline->first; i < timeline->end; i++) {
+        const union trace_record *record = timeline_record(timeline, i);
+        if (record->kind == TRACE_NOTE && count < timeline->end - timeline->first)
+            writer->threads[count++] = THREAD(record->track_kind, record->track);
+    }
+    qsort(writer->threads, count, sizeof(uint32_t), compare_threads);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || writer->threads[i] != writer->threads[writer->thread_count - 1])
+            writer->threads[writer->thread_count++] = writer->threads[i];
+}
+
 bool events_write(FILE *file, struct timeline *timeline, const struct labels *labels, uint64_t end)
 {
     struct writer writer = {file, timeline, timeline->journal->pid,
                             calloc(timeline->end - timeline->first + 1, sizeof(uint32_t)), 0};
     if (!writer.threads)
         return false;
+    find_threads(&writer);
     for (uint64_t i = timeline->first; i < timeline->end; i++)
-        if (timeline_record(timeline, i)->kind == TRACE_NOTE &&
-            writer.thread_count + timeline->count < timeline->end - timeline->first)
+        if (timeline_record(timeline, i)->kind == TRACE_NOTE)
             put_note(&writer, i);
     for (size_t i = 0; i < timeline->count; i++)
         put_slice(&writer, &timeline->slices[i], end);

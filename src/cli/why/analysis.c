@@ -171,6 +171,9 @@ static void examine(const struct analysis *analysis, struct patient *patient)
         if (fault->strikes > 0)
             blame(patient, REASON_FAULT, "the fault \"%s\" has struck %" PRIu64 " time%s",
                   fault->rule, fault->strikes, plural(fault->strikes));
+    for (uint32_t i = 0; i < now->qp_count && first_reason(patient) > REASON_IDLE; i++)
+        if (now->qps[i].sends > 0)
+            blame(patient, REASON_BUSY, "QP %#x has just begun a request", now->qps[i].number);
 }
 
 int analysis_run(struct analysis *analysis, const struct audience *audience)
@@ -198,7 +201,7 @@ int analysis_run(struct analysis *analysis, const struct audience *audience)
     if (analysis->count < count)
         return refuse(ENOMEM, "there is no memory to look at %u processes", count);
     for (uint32_t i = 0; i < count; i++)
-        if (analysis->patients[i].process->now)
+        if (analysis->latest->processes[i].now)
             examine(analysis, &analysis->patients[i]);
     for (uint32_t i = 0; i < count; i++)
         if (first_reason(&analysis->patients[i]) > REASON_IDLE)

@@ -102,6 +102,11 @@ static void examine_qp(struct examination *examination, const struct snapshot_qp
     struct patient *patient = examination->patient;
     bool sends = is_awaited(examination, qp->send_cq);
     bool receives = is_awaited(examination, qp->receive_cq);
+    /* Its receives and its CQ are those of whichever SRQ a sender names. */
+    if (qp->type == IBV_QPT_XRC_RECV) {
+        blame(patient, REASON_AWAITS_MESSAGE, "XRC target QP %#x waits for a message", qp->number);
+        patient->awaits_stranger = true;
+    }
     if (!sends && !receives)
         return;
     if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE) {

@@ -56,10 +56,13 @@ static void examine_connecting(const struct analysis *analysis, struct patient *
 {
     const struct fact *other;
     const struct patient *peer = peer_of_identifier(analysis, patient, id, &other);
-    cause_set(id->id.phase == PHASE_REQUESTING ? "rdma_connect to %s has had no answer"
-                                               : "the connection from %s was accepted, and is not "
-                                                 "established yet",
-              place_of(&id->id.remote).text);
+    const struct place remote = place_of(&id->id.remote);
+    bool disconnects = id->id.phase == PHASE_DISCONNECTING;
+    if (id->id.phase == PHASE_ACCEPTED)
+        cause_set("the connection from %s was accepted, and is not established yet", remote.text);
+    else
+        cause_set("%s %s has had no answer",
+                  disconnects ? "rdma_disconnect from" : "rdma_connect to", remote.text);
     if (!peer) {
         blame(patient, REASON_CONNECTING, "%s", cause_text());
         return;
@@ -67,7 +70,8 @@ static void examine_connecting(const struct analysis *analysis, struct patient *
     depend(analysis, patient, peer, DEPENDS_ON_IT);
     blame(patient, REASON_CONNECTING, "%s: %s %s", cause_text(),
           peer == patient ? "the same process" : peer->name,
-          other->unread > 0                    ? "has not read its event"
+          other->unread > 0 ? "has not read its event"
+          : disconnects     ? "has neither disconnected nor destroyed its identifier"
           : other->id.phase == PHASE_REQUESTED ? "has neither accepted nor rejected it"
           : other->id.phase == PHASE_RESPONDED ? "has not called rdma_establish"
                                                : peer->doing);
@@ -94,7 +98,8 @@ static void examine_identifier(const struct analysis *analysis, struct patient *
         blame(patient, REASON_NOT_ESTABLISHED,
               "%s has accepted; an identifier with no QP of its own now needs rdma_establish",
               remote.text);
-    else if (id->id.phase == PHASE_REQUESTING || id->id.phase == PHASE_ACCEPTED)
+    else if (id->id.phase == PHASE_REQUESTING || id->id.phase == PHASE_ACCEPTED ||
+             id->id.phase == PHASE_DISCONNECTING)
         examine_connecting(analysis, patient, id);
     else if (id->id.phase == PHASE_RESOLVING)
         blame(patient, REASON_CONNECTING, "rdma_resolve_addr has had no answer from %s",

@@ -59,10 +59,8 @@ void progress_note_event(struct id *id, const struct cm_event *event)
     note(id, cm_event_name(event->type), event->status);
 }
 
-static enum phase phase_of(const struct id *id)
+static enum phase phase_by_events(const struct id *id)
 {
-    if (id->removed || id->ended)
-        return PHASE_IDLE;
     if (id->state != ID_CONNECTING)
         return id->state == ID_LISTENING   ? PHASE_LISTENING
                : id->state == ID_RESOLVING ? PHASE_RESOLVING
@@ -81,6 +79,12 @@ static enum phase phase_of(const struct id *id)
     default:
         return PHASE_IDLE;
     }
+}
+
+static enum phase phase_of(const struct id *id)
+{
+    enum phase phase = id->removed ? PHASE_IDLE : phase_by_events(id);
+    return !id->ended ? phase : phase == PHASE_CONNECTED ? PHASE_DISCONNECTING : PHASE_IDLE;
 }
 
 void progress_describe(const struct id *id, struct facts *facts)
