@@ -18,9 +18,9 @@ def bugs(build):
 
 
 def both_ends(command):
-    """The client tries until its server listens."""
-    retry = f"for i in $(seq 400); do {command} 127.0.0.1 && break; sleep 0.05; done"
-    return ["sh", "-c", f"{command} & {retry}; wait"]
+    listens = "grep -q ' 0A 0' /proc/net/tcp /proc/net/tcp6"
+    ready = f"for i in $(seq 3000); do {listens} && break; sleep 0.01; done"
+    return ["sh", "-c", f"{command} & {ready}; {command} 127.0.0.1; wait"]
 
 
 def test_summary_of_each_process(host):
