@@ -23,6 +23,7 @@
 
 struct engines;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps writers apart. */
 struct engine {
     /* Under its lock. */
     _Alignas(2 * CACHE_LINE) struct loop loop;

@@ -151,8 +151,11 @@ void congestion_leave(struct connection *connection)
         return;
     list_remove(&path->in_ready);
     list_remove(&path->in_bucket);
-    timer_stop(&path->congestion->probes, &path->rest);
+    struct congestion *congestion = path->congestion;
+    timer_stop(&congestion->probes, &path->rest);
     free(path);
+    if (!congestion->probes.first && list_is_empty(&congestion->ready))
+        congestion_stop(congestion);
 }
 
 void congestion_update(struct connection *connection)
