@@ -46,10 +46,11 @@ def latencies(network: Network, pair: Pair) -> Iterator[Comparison]:
         "UCX tcp tag_lat", partial(ucx_latency, pair, "tcp", "tag_lat", 8, ROUND_TRIPS),
         at_most=1.1, third_best=True,
     )
-    yield Comparison(
-        "roce limit: ib_send_lat 8 B", "us", ours,
-        "bare UDP", partial(bare_udp, network, pair, f"latency 24 {ROUND_TRIPS}"),
-    )
+    for name, mode in ("bare UDP", "latency"), ("bare UDP with an ACK", "acknowledged"):
+        yield Comparison(
+            "roce limit: ib_send_lat 8 B", "us", ours,
+            name, partial(bare_udp, network, pair, f"{mode} 24 {ROUND_TRIPS}"),
+        )
 
 
 def bandwidths(network: Network, pair: Pair, link_mtu: int) -> Iterator[Comparison]:

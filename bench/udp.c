@@ -1,10 +1,11 @@
 /* Bare UDP between two hosts, as the limit of what RoCE on sockets can reach: no checksum of its
  * own, and no copy but the kernel's. Both ends spin.
  *
- *   udp latency|bandwidth SIZE COUNT OWN_ADDRESS PEER_ADDRESS server|client
+ *   udp latency|acknowledged|bandwidth SIZE COUNT OWN_ADDRESS PEER_ADDRESS server|client
  *
  * The client prints microseconds one way, or GB/s in datagrams of SIZE bytes that the
- * kernel cuts and joins (GSO and GRO). */
+ * kernel cuts and joins (GSO and GRO). `acknowledged` is latency with a second datagram before each
+ * reply, as RC has. */
 #include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
@@ -22,7 +23,7 @@
 
 static char buffer[65536];
 static struct sockaddr_in peer;
-static int fd;
+static int fd, datagrams = 1; /* In each turn. */
 
 static struct sockaddr_in parse_address(const char *text)
 {
@@ -39,12 +40,13 @@ static void set(int level, int option, int value)
 
 static void put(size_t size)
 {
-    require(sendto(fd, buffer, size, 0, (struct sockaddr *)&peer, sizeof(peer)) >= 0, "sendto");
+    for (int i = 0; i < datagrams; i++)
+        require(sendto(fd, buffer, size, 0, (struct sockaddr *)&peer, sizeof(peer)) >= 0, "sendto");
 }
 
 static void get(size_t size)
 {
-    while (size > 0) {
+    for (size *= (size_t)datagrams; size > 0;) {
         ssize_t length = recv(fd, buffer, size, MSG_DONTWAIT);
         require(length >= 0 || errno == EAGAIN, "recv");
         size -= length < 0 ? 0 : (size_t)length;
@@ -64,8 +66,10 @@ static void lead(size_t size, size_t answer, long count, long window)
 int main(int argc, char **argv)
 {
     if (argc != 7)
-        errx(2, "usage: udp latency|bandwidth SIZE COUNT OWN_ADDRESS PEER_ADDRESS server|client");
-    bool latency = strcmp(argv[1], "latency") == 0;
+        errx(2, "usage: udp latency|acknowledged|bandwidth SIZE COUNT OWN_ADDRESS PEER_ADDRESS "
+                "server|client");
+    bool latency = strcmp(argv[1], "bandwidth") != 0;
+    datagrams += strcmp(argv[1], "acknowledged") == 0;
     size_t size = strtoul(argv[2], NULL, 10), answer = latency ? size : 1;
     long count = strtol(argv[3], NULL, 10);
     if (size < 1 || size > BURST_MAX || count < 1)
