@@ -82,7 +82,7 @@ static _Noreturn void be_client(int socket, int depth)
     for (long sent = 0, completed = 0;; endpoint_serve(&end, &completed)) {
         for (; sent - completed < depth; sent++)
             endpoint_send(&end, qp, LENGTH, IBV_SEND_SIGNALED);
-        struct ibv_cq *cq;
+        struct ibv_cq *cq = end.cq;
         require(!ibv_req_notify_cq(end.cq, 0) && !ibv_get_cq_event(channel, &cq, &(void *){NULL}),
                 "waiting for a completion");
         ibv_ack_cq_events(cq, 1);

@@ -14,7 +14,7 @@ struct timer {
 /* A zeroed set is empty. */
 struct timers {
     struct timer *first;
-    struct timer *newest; /* The one that was started last, while it runs. */
+    struct timer *newest;                    /* The one that was started last, while it runs. */
     void (*hastened)(struct timers *timers); /* Optional: the first deadline has come nearer. */
 };
 

@@ -46,16 +46,15 @@ static struct port *port_with_fewest(const struct hca *hca)
 static void deal_interfaces(const struct hca *hca)
 {
     const struct host *host = &hca->host;
-    struct port *port;
-    for (uint32_t i = 0; (port = hca_port(hca, i)); i++)
-        forget_deleted(port, host);
+    for (uint32_t i = 0; i < hca->settings.devices * hca->settings.ports; i++)
+        forget_deleted(hca_port(hca, i), host);
     for (uint32_t i = 0; i < host->address_count; i++) {
         const struct host_address *address = &host->addresses[i];
         const struct host_interface *interface = &address->interface;
         if (interface->loopback || interface->no_carrier || IN6_IS_ADDR_LINKLOCAL(&address->ip) ||
             owner_of(hca, interface->index))
             continue;
-        port = port_with_fewest(hca);
+        struct port *port = port_with_fewest(hca);
         port->dedicated = true;
         if (port->owned_count < ARRAY_SIZE(port->owned))
             port->owned[port->owned_count++] = interface->index;

@@ -396,10 +396,11 @@ static void expect_heap_has_left(struct side *a, const struct ibv_mr *mr)
 /* What the device allocates on first use must not come to lie above the block. */
 static void leave_hole(void)
 {
-    __attribute__((used)) static uint8_t *edge;
+    static uint8_t *volatile edge;
     uint8_t *hole = allocate(120 * KIB);
 
     edge = allocate(2 * KIB);
+    assert_non_null(edge);
     free(hole);
 }
 

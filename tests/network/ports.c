@@ -73,7 +73,10 @@ TEST(shared_port_has_a_listener_only_when_it_is_alone)
 
 static uint16_t port_in(const char *variable)
 {
-    return (uint16_t)strtoul(getenv(variable), NULL, 10);
+    const char *text = getenv(variable);
+
+    assert_non_null(text);
+    return text ? (uint16_t)strtoul(text, NULL, 10) : 0;
 }
 
 static void give_port(const char *variable, struct rdma_cm_id *id)

@@ -191,15 +191,16 @@ int analysis_run(struct analysis *analysis, const struct audience *audience)
         return -EIO;
     uint32_t count = analysis->latest->count;
     analysis->patients = calloc(count + 1, sizeof(struct patient));
-    for (; analysis->patients && analysis->count < count; analysis->count++) {
-        struct patient *patient = &analysis->patients[analysis->count];
-        patient->process = &analysis->latest->processes[analysis->count];
-        if (!(patient->depends = calloc(count, 1)))
-            break;
+    for (uint32_t i = 0; i < count; i++) {
+        struct patient *patient = analysis->patients ? &analysis->patients[i] : NULL;
+        if (!patient || !(patient->depends = calloc(count, 1))) {
+            cause_set("there is no memory to look at %u processes", count);
+            return -ENOMEM;
+        }
+        patient->process = &analysis->latest->processes[i];
         admit(patient);
+        analysis->count++;
     }
-    if (analysis->count < count)
-        return refuse(ENOMEM, "there is no memory to look at %u processes", count);
     for (uint32_t i = 0; i < count; i++)
         if (analysis->latest->processes[i].now)
             examine(analysis, &analysis->patients[i]);

@@ -9,8 +9,8 @@
 
 /* One packet, or several that the kernel has joined (GRO): all but the last have `stride` bytes. */
 struct datagram {
-    struct inet_path path;
     const uint8_t *bytes;
+    struct inet_path path;
     uint32_t length, stride;
     uint32_t drops; /* How many the socket had ever dropped when this one came. */
 };

@@ -68,7 +68,9 @@ static void free_blocks(void)
 
     /* What the library allocates goes into this hole, and not above the block. */
     CHECK(mallopt(M_MMAP_THRESHOLD, 32 * LENGTH));
-    void *volatile hole = malloc(LENGTH), *volatile edge = malloc(LENGTH);
+    static void *volatile edge;
+    void *volatile hole = malloc(LENGTH);
+    edge = malloc(LENGTH);
     CHECK(edge);
     free(hole);
     block = (uintptr_t)malloc(16 * LENGTH);
