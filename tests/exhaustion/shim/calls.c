@@ -99,6 +99,8 @@ static const char *const left_alone[] = {
     /* Without memory it sorts in place. */
     "qsort_r",
     /* These take nothing that can run out. */
+    "closedir",
+    "readdir",
     "geteuid",
     "getpid",
     "gettid",
