@@ -1,5 +1,6 @@
 /* Faults of the network. */
 #include <time.h>
+#include <unistd.h>
 
 #include "session.h"
 
@@ -72,6 +73,19 @@ TEST(a_delayed_packet_arrives_no_sooner)
     perform(IBV_WR_RDMA_READ, ours.bulk, 8);
     assert_true(milliseconds() - start >= 50);
     assert_flows();
+    assert_recovers();
+}
+
+/* The packet falls due after the device would have closed the socket that it is to leave by. */
+TEST(a_delayed_packet_outlives_its_rule_and_its_qp)
+{
+    begin(PATIENT);
+    inject("delay,by=600ms");
+    post(IBV_WR_RDMA_WRITE, 1, ours.bulk, 8);
+    inject("clear");
+    destroy_id(session.id);
+    session.id = NULL;
+    usleep(700 * 1000);
     assert_recovers();
 }
 

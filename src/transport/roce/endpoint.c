@@ -32,7 +32,9 @@ static void retire(struct endpoint *endpoint)
     const struct table *qps = &endpoint->hca->qps[engine->index];
     if (qps->used > qps->free_count)
         return;
-    if (endpoint->senders[0].congested || endpoint->senders[1].congested) {
+    /* Packets that a fault has delayed still name their link, even once its rule has gone. */
+    if (endpoint->senders[0].congested || endpoint->senders[1].congested ||
+        endpoint->ib->delayed.count > 0) {
         endpoints_retire_later(endpoint->roce);
     } else if (!has_socket(endpoint) || may_give_up_socket(endpoint)) {
         endpoint->roce->endpoints[engine->index] = NULL;
@@ -46,8 +48,7 @@ static void retire_unused(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct roce *roce = container_of(timer, struct roce, retirement);
-    /* Packets that a fault has delayed still name their link. */
-    for (uint32_t i = 1; i < ENGINE_COUNT && !roce->hca->faults; i++)
+    for (uint32_t i = 1; i < ENGINE_COUNT; i++)
         if (roce->endpoints[i])
             retire(roce->endpoints[i]);
 }
