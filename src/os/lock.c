@@ -194,9 +194,23 @@ OUT_OF_LINE void lock_acquire_word(struct lock *lock)
     enter(lock);
 }
 
+/* Leaves for a thread that has entered by its bias, if there is one. That thread writes its slot
+ * again only once it is empty, and a thread that ends the bias sets `leaving` first. */
+static bool leave_for_other_thread(struct lock *lock)
+{
+    struct lock_user *user = atomic_load(&lock->bias);
+    user = user ? user : lock->leaving;
+    if (user)
+        atomic_store(&user->inside[lock->slot], NULL);
+    return user;
+}
+
 OUT_OF_LINE void lock_release_word(struct lock *lock)
 {
     bool deferred = lock->defers_cancellation;
+    /* Whoever takes the word ends the bias before it enters. */
+    if (!deferred && unlikely(leave_for_other_thread(lock)))
+        return;
     if (unlikely(lock->streak >= STREAK_FOR_BIAS) && lock->may_be_biased && bias_allowed &&
         !(deferred && cancellation_expected)) {
         lock->streak = 0;

@@ -20,7 +20,7 @@
 
 struct lock;
 
-/* A thread that locks may be biased to. Only that thread writes `inside`. */
+/* A thread that locks may be biased to. Only that thread fills a slot of `inside`. */
 struct lock_user {
     _Alignas(2 * CACHE_LINE) _Atomic(struct lock *) inside[LOCK_SLOTS];
     atomic_bool taken;
@@ -42,7 +42,8 @@ extern THREAD_LOCAL struct lock_user *lock_user;
 /* The lock of engine `index`. A thread is not cancelled while it holds one of these. */
 void lock_init_for_engine(struct lock *lock, uint32_t index);
 
-/* A lock that the program holds between two of its calls. */
+/* A lock that the program holds between two of its calls. Any thread may release it, as it may a
+ * provider's spinlock: a goroutine can move between the two. */
 void lock_init_for_batch(struct lock *lock);
 
 /* A lock that is held briefly, with no other taken inside it. It defers cancellation too. */

@@ -57,6 +57,31 @@ static void only_its_last_release_frees_it(void **state)
     lock_release(&lock);
 }
 
+static void *end_batch(void *batch)
+{
+    lock_release(batch);
+    return NULL;
+}
+
+/* As a goroutine does, which may go on in another thread after any call. */
+static void another_thread_may_end_a_batch(void **state)
+{
+    (void)state;
+    struct lock batch;
+    lock_init_for_batch(&batch);
+    for (int round = 0; round < 4; round++) {
+        pthread_t thread;
+        for (int i = 0; i < round % 2 * BURST; i++) {
+            lock_acquire(&batch);
+            lock_release(&batch);
+        }
+        assert_true(lock_acquire_within(&batch, MILLISECOND));
+        assert_int_equal(pthread_create(&thread, NULL, end_batch, &batch), 0);
+        pthread_join(thread, NULL);
+        assert_false(lock_is_held(&batch));
+    }
+}
+
 static void *be_cancelled_inside(void *unused)
 {
     add_in_bursts(NULL);
@@ -89,6 +114,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_exclude_each_other),
         cmocka_unit_test(only_its_last_release_frees_it),
+        cmocka_unit_test(another_thread_may_end_a_batch),
         cmocka_unit_test(cancellation_waits_for_the_release),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
