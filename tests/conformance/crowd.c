@@ -182,3 +182,63 @@ TEST(datagram_does_not_wait_behind_those_for_a_stopped_receiver, BARE | IB)
     side_kill(stopped);
     side_kill(b);
 }
+
+/* With no bytes, so that the peer has nothing to grant and sends nothing back. */
+static void fill_two_rings(struct side *side, void *unused)
+{
+    (void)unused;
+    for (uint32_t i = 0; i < 10000; i++)
+        succeed(side, IBV_WR_RDMA_WRITE, .no_sge = true);
+}
+
+static void write_and_send(struct side *side, void *writes)
+{
+    for (uint32_t i = 0; i < *(uint32_t *)writes; i++)
+        post_send(side, IBV_WR_RDMA_WRITE, .no_sge = true, .unsignalled = true);
+    post_send(side, IBV_WR_SEND, .no_sge = true);
+}
+
+/* `b` sees a SEND that follows some WRITEs, while its own traffic fills the way back to `a`, which
+ * is left stopped. */
+static void receive_behind_a_flood(struct side *a, struct side *b, uint32_t writes)
+{
+    a->init.cap.max_send_wr = writes + 1;
+    connect_pair(a, b, IBV_QPT_RC);
+    post_recv(b, .no_sge = true);
+    struct ibv_qp *sender = a->qp, *receiver = b->qp;
+
+    connect_pair(a, b, IBV_QPT_UC);
+    side_stop(a);
+    side_call(b, fill_two_rings, NULL, 0);
+    side_stop(b);
+    a->qp = sender;
+    b->qp = receiver;
+    side_continue(a);
+    side_call(a, write_and_send, &writes, sizeof(writes));
+    side_stop(a);
+    side_continue(b);
+    expect_recv(b, IBV_WC_SUCCESS);
+}
+
+TEST(message_is_acknowledged_past_a_flood_though_its_receiver_dies, BARE | IB | SAME_HOST)
+{
+    a = side_open(true, 4 * KIB);
+    b = side_open(true, 4 * KIB);
+    receive_behind_a_flood(a, b, 100);
+    side_kill(b);
+    side_continue(a);
+    expect_send(a, IBV_WC_SUCCESS);
+    side_kill(a);
+}
+
+TEST(message_is_acknowledged_past_a_flood_though_its_qp_is_destroyed, BARE | IB | SAME_HOST)
+{
+    a = side_open(true, 4 * KIB);
+    b = side_open(true, 4 * KIB);
+    receive_behind_a_flood(a, b, 2000);
+    destroy_qp(b);
+    side_continue(a);
+    expect_send(a, IBV_WC_SUCCESS);
+    side_kill(a);
+    side_kill(b);
+}

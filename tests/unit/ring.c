@@ -70,10 +70,16 @@ static void a_full_ring_refuses_until_the_consumer_moves(void **state)
     uint32_t count = 0;
     while (put(1, 0))
         count++;
-    assert_int_equal(count, RING_SIZE / CACHE_LINE - 1);
+    assert_int_equal(count, (RING_SIZE - RING_SPARE) / CACHE_LINE - 1);
     assert_int_equal(take(), 0);
     assert_true(put(1, 0));
     assert_false(put(1, 0));
+    for (; ring_open_spare(&producer, CACHE_LINE); count++)
+        assert_true(put(1, 0) && !put(1, 0));
+    assert_int_equal(count, RING_SIZE / CACHE_LINE - 1);
+    while (take() == 0)
+        count--;
+    assert_int_equal(count, 0);
 }
 
 static void light_traffic_stays_within_the_first_pages(void **state)

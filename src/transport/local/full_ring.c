@@ -3,15 +3,19 @@
  * QPs stand in a line for it, and each is served only when there is room, so waiting costs nothing
  * and turns are fair. An adapter never makes a UD or UC sender wait for its receiver, though. So
  * such a packet waits only while that delays nothing but other packets to the same receiver, and
- * that receiver is still reading. Otherwise it is set aside in a backlog, and beyond that lost. */
+ * that receiver is still reading. Otherwise it is set aside in a backlog, and beyond that lost.
+ *
+ * An acknowledgement does not stand in the line, since the program may see the message and then
+ * destroy the QP, or end. It takes the ring's spare room, and after that a place in the backlog. */
 #include <stdlib.h>
 
 #include "os/system.h"
 #include "transport/local/state.h"
 
 /* The line moves when any packet would fit. */
-#define ROOM_FOR_A_TURN (COPIED_PIECE + 4 * CACHE_LINE)
-#define LARGEST_BACKLOG (8U * 1024 * 1024)
+#define ROOM_FOR_A_TURN      (COPIED_PIECE + 4 * CACHE_LINE)
+#define LARGEST_BACKLOG      (8U * 1024 * 1024)
+#define FOR_ACKNOWLEDGEMENTS (1024U * 1024) /* Beyond that. */
 /* A receiver that has read nothing is stuck after the first time if it is stopped, and in any case
  * after the second. One that only lacks a core must not lose messages by that. */
 #define STOPPED_AFTER (20 * MILLISECOND)
@@ -42,8 +46,9 @@ static enum send_result set_aside(struct outbound *outbound, const struct packet
                                   const struct buffer *payload, uint8_t flags)
 {
     uint32_t offset = record_payload_offset(flags), size = offset + payload->length;
+    uint32_t most = LARGEST_BACKLOG + (is_unreliable(packet) ? 0 : FOR_ACKNOWLEDGEMENTS);
     struct set_aside *kept =
-        outbound->backlog_bytes + size <= LARGEST_BACKLOG ? malloc(sizeof(*kept) + size) : NULL;
+        outbound->backlog_bytes + size <= most ? malloc(sizeof(*kept) + size) : NULL;
     if (!kept) {
         cause_set("pid %d is %s, and has %u bytes still to take", outbound->pid,
                   outbound->stuck ? "stopped or hung" : "too slow", outbound->backlog_bytes);
@@ -83,9 +88,16 @@ OUT_OF_LINE enum send_result full_ring_take(struct outbound *outbound, struct ro
         return result;
     if (is_unreliable(packet) && (outbound->stuck || route->impatient))
         return set_aside(outbound, packet, payload, flags);
+    bool acknowledges = packet->fragment.operation == OPERATION_ACKNOWLEDGE;
+    if (acknowledges && ring_open_spare(&outbound->ring, record_payload_offset(flags)))
+        return sending_write(outbound, packet, payload, flags);
     /* The requester must not take our silence for a loss. */
     if (!operation_is_request(packet->fragment.operation))
         atomic_store_explicit(&outbound->ring.memory->owes_answers, 1, memory_order_relaxed);
+    /* Later answers may overtake it, which would give a NAK another meaning. */
+    if (acknowledges && (packet->syndrome & SYNDROME_KIND) == SYNDROME_ACK &&
+        set_aside(outbound, packet, payload, flags) == SEND_DONE)
+        return SEND_DONE;
     note_congested(outbound);
     route->line = &outbound->line;
     return SEND_BLOCKED;

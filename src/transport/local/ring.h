@@ -14,6 +14,8 @@
 
 #define RING_SIZE       (256U * 1024)
 #define RING_MAX_RECORD (RING_SIZE / 4)
+/* Room that ordinary records leave free; see ring_open_spare. */
+#define RING_SPARE (32 * CACHE_LINE)
 /* With the header, this much fills four pages. */
 #define RING_SHORTEST_LAP (16U * 1024 - 4 * RING_APART)
 /* Two lines, because CPUs fetch them in pairs. */
@@ -85,6 +87,9 @@ bool ring_has_room(struct ring *ring, uint32_t size);
 
 /* The slow part of ring_reserve. */
 bool ring_make_room(struct ring *ring, uint32_t size);
+
+/* Lets the next ring_reserve, of this size, have spare room. False if even that is taken. */
+bool ring_open_spare(struct ring *ring, uint32_t size);
 
 /* Room for a record of `size` bytes, its header included, or NULL if the ring is full. */
 static inline struct record *ring_reserve(struct ring *ring, uint32_t size)

@@ -63,7 +63,7 @@ struct outbound {
     /* See full_ring.c. */
     struct list congested_link;
     struct list line;    /* QPs that are waiting for room. */
-    struct list backlog; /* Unreliable packets that have been set aside. */
+    struct list backlog; /* Unreliable packets and ACKs that have been set aside. */
     uint32_t backlog_bytes;
     bool serving;        /* The sender is the first of the line. */
     bool stuck;          /* The receiver has stopped reading. */
