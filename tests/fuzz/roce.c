@@ -178,8 +178,10 @@ static void take_datagram(struct bytes step)
     uint8_t *bytes = malloc(length);
     fuzz_require(bytes);
     memcpy(bytes, step.data, length);
-    arrival = (struct datagram){path_between(PEER_STATION, SUBJECT_STATION, flags), bytes, length,
-                                stride ? min_u32(stride, length) : length, 0};
+    arrival = (struct datagram){.bytes = bytes,
+                                .path = path_between(PEER_STATION, SUBJECT_STATION, flags),
+                                .length = length,
+                                .stride = stride ? min_u32(stride, length) : length};
     struct inet_path sent = arrival.path;
     sent.identification = flags & IDENTIFIED ? (uint16_t)(length * 257) : 0;
     for (uint32_t offset = 0; offset < length; offset += arrival.stride, sent.identification++) {
