@@ -12,16 +12,15 @@ static uint64_t lower(uint64_t rate, uint64_t other)
     return rate && other ? min_u64(rate, other) : rate | other;
 }
 
-static uint64_t own_rate(const struct qp *qp, bool is_request)
+uint64_t pacer_own_rate(const struct qp *qp, const struct path *path, bool is_request)
 {
-    uint64_t fixed = rate_bits(qp->attr.ah_attr.static_rate);
-    return lower(fixed < rate_bits(port_speed(qp->port)->rate) ? fixed : 0,
+    return lower(rate_bits(path->static_rate),
                  is_request ? qp->attr.rate_limit * UINT64_C(1000) : 0);
 }
 
 uint64_t pacer_rate(const struct qp *qp, bool is_request)
 {
-    return lower(qp->hca->settings.rate, own_rate(qp, is_request));
+    return lower(qp->hca->settings.rate, pacer_own_rate(qp, &qp->path, is_request));
 }
 
 static void end_wait(struct timer *timer, uint64_t now)
@@ -71,14 +70,13 @@ static uint64_t book_links(struct port *port, struct cluster_place peer, uint64_
 }
 
 uint64_t pacer_charge(struct pacer *pacer, const struct qp *qp, struct cluster_place peer,
-                      uint32_t bytes, bool is_request)
+                      uint32_t bytes, uint64_t own_rate)
 {
     uint64_t now = hca_now(qp->hca);
     bool late = now < pacer->catches_up_until && pacer->ready_at < now;
     uint64_t start = late ? pacer->ready_at : now;
     pacer->catches_up_until = late ? now + IDLE : 0;
-    pacer->own_until =
-        max_u64(pacer->own_until, start) + time_to_send(bytes, own_rate(qp, is_request));
+    pacer->own_until = max_u64(pacer->own_until, start) + time_to_send(bytes, own_rate);
     pacer->ready_at = pacer->own_until;
     if (qp->hca->settings.rate)
         pacer->ready_at = max_u64(pacer->ready_at, book_links(qp->port, peer, start, bytes));

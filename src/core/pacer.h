@@ -20,10 +20,12 @@ struct pacer {
 /* Whether the next packet may leave. If not, `resume` will be called. */
 bool pacer_admits(struct pacer *pacer, const struct qp *qp);
 
-/* Books `bytes` to `peer`, which may be nowhere. A rate limit holds only for requests. Returns how
- * long the next packet will have to wait. */
+/* The lower of the path's static rate and, for requests, the QP's rate limit; 0 without either. */
+uint64_t pacer_own_rate(const struct qp *qp, const struct path *path, bool is_request);
+
+/* Books `bytes` to `peer`, which may be nowhere. Returns how long the next packet will wait. */
 uint64_t pacer_charge(struct pacer *pacer, const struct qp *qp, struct cluster_place peer,
-                      uint32_t bytes, bool is_request);
+                      uint32_t bytes, uint64_t own_rate);
 
 /* Ends any wait, with no call. */
 void pacer_reset(struct pacer *pacer);

@@ -225,7 +225,9 @@ int port_resolve(const struct device *device, const struct ibv_ah_attr *attr, st
     const struct port *port = device_port(device, attr->port_num);
     if (!port)
         return -EINVAL;
-    *path = (struct path){.service_level = attr->sl & 0xf};
+    bool slower = rate_bits(attr->static_rate) < rate_bits(port_speed(port)->rate);
+    *path = (struct path){.service_level = attr->sl & 0xf,
+                          .static_rate = slower ? attr->static_rate : 0};
     if (device->hca->settings.link != LINK_IB)
         return resolve_roce(port, attr, path);
     path->destination_lid = attr->dlid;

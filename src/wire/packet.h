@@ -43,6 +43,7 @@ struct path {
     uint16_t source_lid, destination_lid;
     uint8_t service_level, traffic_class, hop_limit;
     bool global;
+    uint8_t static_rate; /* In no header: an enum ibv_rate below the sender's port's, or 0. */
 };
 
 struct packet {

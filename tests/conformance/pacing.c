@@ -98,3 +98,32 @@ TEST(static_rate_paces_requests_and_responses, BOTH | IB | ROOMY)
         expect_no_faster(start, 4 * MIB, 2500);
     }
 }
+
+static void slow_down_handle_here(struct side *side, void *unused)
+{
+    (void)unused;
+    struct ibv_ah_attr attr = side->attr.ah_attr;
+    attr.static_rate = IBV_RATE_2_5_GBPS;
+    assert_ok(ibv_destroy_ah(side->ah));
+    side->ah = ibv_create_ah(side->pd, &attr);
+    assert_non_null(side->ah);
+}
+
+TEST(static_rate_of_an_address_handle_paces_datagrams, BOTH | IB)
+{
+    connect_pair(a, b, IBV_QPT_UD);
+    side_call(a, slow_down_handle_here, NULL, 0);
+    uint32_t length = 128U << a->port.active_mtu, count = 512;
+    uint64_t start = now_ns();
+    for (uint32_t sent = 0; sent < count; sent += 8) {
+        for (int i = 0; i < 8; i++)
+            post_recv(b, .length = 8 * KIB);
+        for (int i = 0; i < 8; i++)
+            post_send(a, IBV_WR_SEND, .length = length);
+        for (int i = 0; i < 8; i++) {
+            expect_send(a, IBV_WC_SUCCESS);
+            expect_recv(b, IBV_WC_SUCCESS);
+        }
+    }
+    expect_no_faster(start, (uint64_t)count * length, 2500);
+}

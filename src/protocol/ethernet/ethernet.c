@@ -36,7 +36,8 @@ static void send_frame(struct ethernet *ethernet, struct qp *qp, uint32_t length
     }
     if (unlikely(qp->paced))
         pacer_charge(pacer_of(qp), qp, (struct cluster_place){0},
-                     length - FRAME_HEADER_SIZE + ETHERNET_OVERHEAD, true);
+                     length - FRAME_HEADER_SIZE + ETHERNET_OVERHEAD,
+                     pacer_own_rate(qp, &qp->path, true));
     port_tally(qp->port, COUNTER_SENT_PACKETS, 1);
     port_tally(qp->port, COUNTER_SENT_BYTES, length);
 }

@@ -58,11 +58,11 @@ static bool send_one(struct connection *connection, struct request *request, str
     packet.qkey = qkey_to_send(request->datagram.qkey, qp->attr.qkey);
     packet.path = &request->datagram.path;
     packet.psn = qp->attr.sq_psn;
-    enum send_result result =
-        requester_buffer(qp, request, 0, request->length, &payload)
-            ? SEND_FAULT
-            : route_datagram(connection->ib, qp->port, &packet, &payload,
-                             has_other_receivers(connection, request), qp->paced, route);
+    enum send_result result = requester_buffer(qp, request, 0, request->length, &payload)
+                                  ? SEND_FAULT
+                                  : route_datagram(connection->ib, qp->port, &packet, &payload,
+                                                   has_other_receivers(connection, request),
+                                                   qp->paced || packet.path->static_rate, route);
     if (result == SEND_BLOCKED) {
         connection_wait_for_room(connection, route);
         return false;

@@ -57,7 +57,8 @@ bool route_pace(struct route *route, struct packet *packet)
     uint64_t wait = pacer_charge(
         pacer, qp,
         port_find_peer(route->port, &packet->path->destination, packet->path->destination_lid),
-        packet->fragment.payload.length + hca_rules(qp->hca)->overhead, is_request);
+        packet->fragment.payload.length + hca_rules(qp->hca)->overhead,
+        pacer_own_rate(qp, packet->path, is_request));
     if (is_request && wait > LONG_WAIT && qp_is_reliable(qp))
         packet->ack_request = true;
     return true;

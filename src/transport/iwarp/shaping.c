@@ -129,5 +129,5 @@ void shaping_charge(struct iwarp_connection *connection, size_t length)
     const struct qp *qp = connection->stream.qp;
     const union ibv_gid peer = iwarp_peer(qp);
     pacer_charge(&connection->shaping.pacer, qp, port_find_peer(qp->port, &peer, 0),
-                 size_on_link(connection, length), true);
+                 size_on_link(connection, length), pacer_own_rate(qp, &qp->path, true));
 }

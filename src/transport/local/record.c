@@ -63,6 +63,7 @@ static void read_path(const uint8_t *bytes, struct path *path)
 {
     memcpy(path, bytes, offsetof(struct path, global));
     path->global = bytes[offsetof(struct path, global)] != 0;
+    path->static_rate = 0;
 }
 
 static bool is_well_formed(const struct packet *packet)
