@@ -82,6 +82,23 @@ def test_on_keeps_words_and_ssh_uses_a_shell(host):
         "softhca: on needs a host, as in `softhca on host2 ibv_devinfo`", "2"]
 
 
+def test_on_gives_a_shell_its_own_commands(host):
+    output = run_cluster(host, "", """
+        softhca on host2 cd /usr '&&' pwd
+        softhca on host2 ulimit -n '>' /dev/null
+        softhca on host2 exit 3 || echo $?""")
+    assert output.splitlines() == ["/usr", "3"]
+
+
+def test_ssh_f_goes_into_the_background(host):
+    output = run_cluster(host, "", """
+        mkfifo go answer
+        ssh -f host2 'cat go && hostname > answer'
+        : > go; cat answer
+        ssh -f host3 true || echo $?""")
+    assert output.splitlines() == ["host2", "255"]
+
+
 @pytest.mark.parametrize("options, script, status", [
     ("", "exit 7", 7),
     ("", "kill -USR1 $$", -signal.SIGUSR1),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/cluster/member.h"
 #include "cli/command.h"
@@ -11,12 +12,12 @@
 
 #define SHELL_SYNTAX " \t\n\"'\\$`;&|<>()*?=~"
 
-/* ssh's options have no meaning here, but launchers pass them. */
+/* Launchers pass ssh's options. Only -n and -f have a meaning here. */
 #define SSH_SWITCHES "46AaCfGgKkMNnqsTtVvXxYy"
 #define SSH_OPTIONS  "BbcDEeFIiJLlmOoPpQRSWw"
 
 /* Returns what follows the options, or NULL if one is not ssh's. */
-static char **skip_options(char **words)
+static char **skip_options(char **words, bool *background)
 {
     while (*words && **words == '-') {
         const char *word = *words++, *rest = word + 1 + strspn(word + 1, SSH_SWITCHES);
@@ -26,7 +27,8 @@ static char **skip_options(char **words)
             cause_set("there is no option %s; see `softhca on --help`", word);
             return NULL;
         }
-        if (memchr(word, 'n', (size_t)(rest - word)))
+        *background |= memchr(word, 'f', (size_t)(rest - word)) != NULL;
+        if (*background || memchr(word, 'n', (size_t)(rest - word)))
             (void)!freopen("/dev/null", "r", stdin);
         words += *rest && !rest[1] && *words;
     }
@@ -50,13 +52,26 @@ static int become_shell(char **words)
     return status;
 }
 
+/* Whether a word that names no program means something to a shell. */
+static bool is_for_shell(const char *word)
+{
+    static const char *const own[] = {".",       ":",     "!",      "{",     "case",   "cd",
+                                      "command", "eval",  "exec",   "exit",  "export", "for",
+                                      "if",      "set",   "source", "time",  "trap",   "type",
+                                      "ulimit",  "umask", "unset",  "until", "while"};
+    for (size_t i = 0; i < ARRAY_SIZE(own); i++)
+        if (strcmp(word, own[i]) == 0)
+            return true;
+    return strpbrk(word, SHELL_SYNTAX);
+}
+
 static int become(char **words, bool as_ssh)
 {
     char path[PATH_MAX], *shell[] = {program_shell(), NULL};
     if (!words[0])
         words = shell;
     int error = program_find(words[0], path);
-    if (words != shell && (as_ssh || (error && strpbrk(words[0], SHELL_SYNTAX))))
+    if (words != shell && (as_ssh || (error && is_for_shell(words[0]))))
         return become_shell(words);
     if (error)
         return fail(error == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
@@ -89,13 +104,22 @@ static int on_main(const struct command *command, int argc, char **argv)
              "runs. A COMMAND that begins with shell syntax is run by a shell, as ssh does.");
         return EXIT_SUCCESS;
     }
-    char **host = skip_options(argv + 1), **words = host && *host ? skip_options(host + 1) : NULL;
+    bool background = false;
+    char **host = skip_options(argv + 1, &background);
+    char **words = host && *host ? skip_options(host + 1, &background) : NULL;
     if (host && !*host)
         cause_set("on needs a host, as in `softhca on host2 ibv_devinfo`");
     if (!words)
         return fail(EXIT_USAGE);
     int status = go_to(*host);
-    return status ? status : become(words, strcmp(argv[0], command->name) != 0);
+    if (status)
+        return status;
+    pid_t child = background ? fork() : 0;
+    if (child < 0) {
+        refuse_errno("going into the background");
+        return fail(EXIT_CANNOT_RUN);
+    }
+    return child ? EXIT_SUCCESS : become(words, strcmp(argv[0], command->name) != 0);
 }
 
 const struct command on_command = {
