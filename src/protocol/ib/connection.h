@@ -252,8 +252,10 @@ COLD enum send_result route_send_faulty(struct route *route, const struct packet
 
 /* shaping.c */
 
-/* For route->paced: books a packet of at most the MTU, or sets route->awaits_pacer and returns
- * false. */
+/* For route->paced: how many packets may leave together, of `length` bytes that need several. */
+uint32_t route_paced_run(const struct route *route, const struct packet *packet, uint32_t length);
+
+/* For route->paced: books a packet or such a run, or sets route->awaits_pacer and returns false. */
 bool route_pace(struct route *route, struct packet *packet);
 
 /* Adds to the window what is on its way on a link with a delay. */

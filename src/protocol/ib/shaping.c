@@ -4,6 +4,8 @@
 
 /* A packet that the next will not follow sooner than this asks for an acknowledgement. */
 #define LONG_WAIT (200 * MICROSECOND)
+/* Packets that take no longer than this on the link leave together. */
+#define LONGEST_RUN (20 * MICROSECOND)
 /* What a window allows for on a link that has a delay and no rate. */
 #define ASSUMED_RATE   UINT64_C(10000000000)
 #define LARGEST_WINDOW 16384U
@@ -36,6 +38,19 @@ static void resume_responses(struct pacer *pacer)
     resume(container_of(pacer, struct connection, response_pacer));
 }
 
+/* A record for each packet would cost a fast link more time than the packet has. A message's last
+ * packet goes alone, after the wait for the others, so that the message ends no sooner. */
+uint32_t route_paced_run(const struct route *route, const struct packet *packet, uint32_t length)
+{
+    if (!route->link || !route->link->same_host || packet->service == SERVICE_UD)
+        return 1;
+    const struct qp *qp = container_of(route, struct connection, route)->qp;
+    uint64_t each =
+        time_to_send(packet->mtu, pacer_rate(qp, operation_is_request(packet->fragment.operation)));
+    uint64_t fitting = each ? max_u64(LONGEST_RUN / each, 1) : UINT32_MAX;
+    return (uint32_t)min_u64(fitting, packets_for(length, packet->mtu) - 1);
+}
+
 bool route_pace(struct route *route, struct packet *packet)
 {
     /* A datagram has a route of its own. */
@@ -54,10 +69,11 @@ bool route_pace(struct route *route, struct packet *packet)
     route->awaits_pacer = waits && !pacer_admits(pacer, qp);
     if (route->awaits_pacer)
         return false;
+    uint32_t length = packet->fragment.payload.length;
     uint64_t wait = pacer_charge(
         pacer, qp,
         port_find_peer(route->port, &packet->path->destination, packet->path->destination_lid),
-        packet->fragment.payload.length + hca_rules(qp->hca)->overhead,
+        length + packets_for(length, packet->mtu) * hca_rules(qp->hca)->overhead,
         pacer_own_rate(qp, packet->path, is_request));
     if (is_request && wait > LONG_WAIT && qp_is_reliable(qp))
         packet->ack_request = true;

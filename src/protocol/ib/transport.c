@@ -12,7 +12,9 @@ enum send_result route_send(struct route *route, struct packet *packet, struct b
     bool faulty = unlikely(route->ib->hca->faults);
     if (payload->length > packet->mtu) {
         uint64_t capacity = link ? link->ops->capacity(link, route, packet, payload) : UINT32_MAX;
-        capacity = min_u64(capacity, (uint64_t)(faulty || route->paced ? 1 : limit) * packet->mtu);
+        if (unlikely(route->paced))
+            limit = min_u32(limit, route_paced_run(route, packet, payload->length));
+        capacity = min_u64(capacity, (uint64_t)(faulty ? 1 : limit) * packet->mtu);
         if (payload->length > capacity) {
             buffer_slice(payload, payload, 0, (uint32_t)capacity);
             packet->fragment.flags &= FRAGMENT_FIRST;
