@@ -23,6 +23,12 @@ def test_rate_is_a_ceiling(host, transport):
         assert 0 < perftest(host, f"{transport} --rate 100mbit", command)[3] <= 0.11
 
 
+@pytest.mark.parametrize("test", ["write", "read", "send"])
+def test_rate_is_a_ceiling_where_packets_leave_in_runs(host, test):
+    command = f"ib_{test}_bw -n 500 -s 50000 --report_gbits"
+    assert 0 < perftest(host, "--link ib --rate 5gbit", command)[3] <= 5.5
+
+
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_delay_is_a_floor(host, transport):
     """A READ's time is a whole round trip."""
