@@ -43,11 +43,29 @@ static struct port *port_with_fewest(const struct hca *hca)
     return best;
 }
 
+/* A cluster's cabling is known, and holds for a process that starts while a link is down. */
+static void take_rail(struct port *port, const struct host *host)
+{
+    if (!port->place.host)
+        return;
+    const struct rail_name name = cluster_rail_name(port->place.rail);
+    for (uint32_t i = 0; i < host->interface_count && !port->owned_count; i++) {
+        const struct host_interface *interface = &host->interfaces[i];
+        if (strcmp(interface->name, name.text) == 0 &&
+            !owner_of(port->device->hca, interface->index)) {
+            port->owned[port->owned_count++] = interface->index;
+            port->dedicated = true;
+        }
+    }
+}
+
 static void deal_interfaces(const struct hca *hca)
 {
     const struct host *host = &hca->host;
-    for (uint32_t i = 0; i < hca->settings.devices * hca->settings.ports; i++)
+    for (uint32_t i = 0; i < hca->settings.devices * hca->settings.ports; i++) {
         forget_deleted(hca_port(hca, i), host);
+        take_rail(hca_port(hca, i), host);
+    }
     for (uint32_t i = 0; i < host->address_count; i++) {
         const struct host_address *address = &host->addresses[i];
         const struct host_interface *interface = &address->interface;

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -101,6 +102,13 @@ int cluster_check_host(const struct cluster_plan *plan, uint32_t host)
     if (host > plan->host_count)
         return refuse(EINVAL, "there is no host%u: the last is host%u", host, plan->host_count);
     return 0;
+}
+
+struct rail_name cluster_rail_name(uint32_t rail)
+{
+    struct rail_name name;
+    snprintf(name.text, sizeof(name.text), "eth%u", rail);
+    return name;
 }
 
 struct in6_addr cluster_address(const struct cluster_plan *plan, uint32_t host, uint32_t rail,

@@ -105,6 +105,12 @@ static inline uint32_t cluster_rail_of(const struct cluster_plan *plan, uint32_t
     return (port_number - 1) * plan->devices + device;
 }
 
+/* The interface that each host has on a rail. */
+struct rail_name {
+    char text[16];
+};
+struct rail_name cluster_rail_name(uint32_t rail);
+
 /* The rails share 256 IPv4 addresses equally. */
 static inline uint32_t cluster_subnet_size(uint32_t rail_count)
 {

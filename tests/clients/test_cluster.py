@@ -54,6 +54,17 @@ def test_rping_between_hosts_on_both_rails(host, link):
         ("host1", 1), ("host2", 1)]
 
 
+@pytest.mark.parametrize("link", ["roce", "iwarp"])
+def test_a_rail_that_is_down_keeps_its_device(host, link):
+    output = run_cluster(host, f"--devices 2 --link {link}", """
+        ip link set eth0 down; rdma link
+        ip link set eth0 up; ip link set eth1 down
+        eventually sh -c 'ip link show eth0 | grep -q "state UP"'; rdma link""")
+    assert re.findall(r"(softhca\d)/1 state (\w+) .* netdev (\w+)", output) == [
+        ("softhca0", "DOWN", "eth0"), ("softhca1", "ACTIVE", "eth1"),
+        ("softhca0", "ACTIVE", "eth0"), ("softhca1", "DOWN", "eth1")]
+
+
 def test_two_clusters_run_side_by_side(host):
     """Each serves on the same address and port while the other does."""
     clusters = [start_cluster(host, "", f"""

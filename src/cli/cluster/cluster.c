@@ -77,11 +77,8 @@ static int take_faults(const struct cluster_plan *plan, const char *text, struct
 static int check_netdev(const struct cluster_plan *plan, const char *netdev)
 {
     bool found = !netdev[0] || strcmp(netdev, "lo") == 0;
-    for (uint32_t rail = 0; rail < cluster_rail_count(plan) && !found; rail++) {
-        char name[IF_NAMESIZE];
-        snprintf(name, sizeof(name), "eth%u", rail);
-        found = strcmp(name, netdev) == 0;
-    }
+    for (uint32_t rail = 0; rail < cluster_rail_count(plan) && !found; rail++)
+        found = strcmp(cluster_rail_name(rail).text, netdev) == 0;
     return found ? 0
                  : refuse(EINVAL, "--netdev: the hosts have no interface \"%s\"; the first is eth0",
                           netdev);

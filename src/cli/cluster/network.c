@@ -124,8 +124,7 @@ static int make_bridge(const struct keeper *keeper, uint32_t rail)
 
 static int make_cable(const struct keeper *keeper, uint32_t host, uint32_t rail)
 {
-    char name[IF_NAMESIZE];
-    snprintf(name, sizeof(name), "eth%u", rail);
+    const struct rail_name name = cluster_rail_name(rail);
     struct request request;
     struct nlmsghdr *message =
         begin_link(&request, RTM_NEWLINK, NLM_F_CREATE, port_index(keeper, host, rail), 0);
@@ -137,7 +136,7 @@ static int make_cable(const struct keeper *keeper, uint32_t host, uint32_t rail)
     struct nlattr *peer = mnl_attr_nest_start(message, VETH_INFO_PEER);
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(message, sizeof(*link));
     link->ifi_index = interface_index(rail);
-    mnl_attr_put_strz(message, IFLA_IFNAME, name);
+    mnl_attr_put_strz(message, IFLA_IFNAME, name.text);
     mnl_attr_put_u32(message, IFLA_MTU, keeper->mtu);
     put_mac(message, IFLA_ADDRESS, host, rail);
     mnl_attr_put_u32(message, IFLA_NET_NS_PID, (uint32_t)keeper->plan.hosts[host].holder);
