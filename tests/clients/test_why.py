@@ -76,7 +76,8 @@ def test_a_peer_that_is_stopped(host):
     client = host.start(f"{command} {host.address}")
     why_until(host, leads_with("busy", r"making progress: \d+ messages"))
     os.kill(client.pid, signal.SIGSTOP)
-    answer = why_until(host, leads_with("stopped", "a signal or a debugger"))
+    why_until(host, leads_with("stopped", "a signal or a debugger"))
+    answer = json.loads(why(host, "--json"))
     assert [(process["pid"], process["reasons"][0]["kind"]) for process in answer["processes"]] == [
         (client.pid, "stopped"), (server.pid, "peer-stopped")]
     text = why(host, "--pid", str(server.pid))
@@ -90,7 +91,8 @@ def test_a_receiver_whose_sender_has_died(host, bugs):
     client = host.start([program, "client", host.address])
     why_until(host, lambda answer: answer["cycles"])
     client.stop()
-    answer = why_until(host, lambda answer: len(answer["processes"]) == 1)
+    why_until(host, lambda answer: len(answer["processes"]) == 1)
+    answer = json.loads(why(host, "--json"))
     assert answer["processes"][0]["pid"] == server.pid and not answer["cycles"]
     assert {"peer-gone", "event-unread"} & {r["kind"] for r in answer["processes"][0]["reasons"]}
 
@@ -98,9 +100,10 @@ def test_a_receiver_whose_sender_has_died(host, bugs):
 def test_a_disconnection_that_the_peer_does_not_read(host):
     host.serve("rdma_server", ready=listens_for_rdma_cm)
     host.start(f"rdma_client -s {host.address}", "--fault fail-post,op=send")
-    answer = why_until(host, leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED"))
-    assert re.match(r"rdma_disconnect from .* \(rdma_server\) has not read its event",
-                    answer["processes"][1]["reasons"][0]["message"])
+    unanswered = r"rdma_disconnect from .* \(rdma_server\) has not read its event"
+    answer = why_until(host, lambda answer: re.match(
+        unanswered, answer["processes"][-1]["reasons"][0]["message"]))
+    assert leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED")(answer)
 
 
 def test_a_server_with_no_client(host):

@@ -123,6 +123,9 @@ static void examine_wait(struct patient *patient, int32_t channel)
         else if (!idle || id->id.last_event >= 0)
             idle = id;
     }
+    /* A process that is ready for messages often has a thread that only watches for trouble. */
+    enum reason_kind none_due =
+        idle && !patient->reasons[REASON_AWAITS_MESSAGE].count ? REASON_NO_EVENT_DUE : REASON_ASIDE;
     if (connected)
         blame(patient, REASON_AWAITS_CONNECTION,
               "the connection with %s is established, and has no event until an end disconnects",
@@ -131,11 +134,11 @@ static void examine_wait(struct patient *patient, int32_t channel)
         blame(patient, REASON_AWAITS_CONNECTION, "it listens on %s, and no request has come",
               place_of(&listener->id.local).text);
     else if (idle && idle->id.last_event >= 0)
-        blame(patient, REASON_NO_EVENT_DUE,
+        blame(patient, none_due,
               "no event of rdma_cm is due: the last for %s was %s, and no step is under way",
               place_of(&idle->id.remote).text, cm_event_name(idle->id.last_event));
     else
-        blame(patient, idle ? REASON_NO_EVENT_DUE : REASON_ASIDE,
+        blame(patient, none_due,
               "no event of rdma_cm is due: nothing on its channel listens, resolves or connects");
 }
 
