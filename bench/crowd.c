@@ -77,6 +77,7 @@ static _Noreturn void be_client(int socket, int depth)
     struct ibv_pd *pd = open_domain();
     struct ibv_comp_channel *channel = ibv_create_comp_channel(pd->context);
     struct endpoint end = endpoint_open(pd, 2 * DEPTH, false, channel);
+    require(channel && end.mr, "making an endpoint");
     struct ibv_qp *qp = endpoint_meet(&end, socket, DEPTH);
     require(read(socket, &(char){0}, 1) == 1, "waiting for the start");
     for (long sent = 0, completed = 0;; endpoint_serve(&end, &completed)) {

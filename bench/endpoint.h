@@ -38,12 +38,7 @@ static inline struct endpoint endpoint_open(struct ibv_pd *pd, uint32_t entries,
     struct ibv_mr *mr = ibv_reg_mr(pd, memset(memory, 0, ENDPOINT_MEMORY), ENDPOINT_MEMORY,
                                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     require(mr != NULL, "ibv_reg_mr");
-    struct endpoint end;
-    end.pd = pd;
-    end.cq = ibv_cq_ex_to_cq(cq);
-    end.extended = extended ? cq : NULL;
-    end.mr = mr;
-    return end;
+    return (struct endpoint){pd, ibv_cq_ex_to_cq(cq), extended ? cq : NULL, mr};
 }
 
 static inline struct ibv_qp *endpoint_create_qp(const struct endpoint *end, uint32_t depth)

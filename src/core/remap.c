@@ -3,13 +3,17 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/hca.h"
 #include "os/memory.h"
 #include "os/pages.h"
+#include "os/system.h"
 
-/* A holder of an engine's lock that takes longer is waiting for the allocator that called us. */
-#define PATIENCE SECOND
+/* A holder of an engine's lock that takes longer, and sleeps, is waiting for the allocator that
+ * called us. One that runs may be copying gigabytes, or else spins on that allocator's lock. */
+#define PATIENCE    SECOND
+#define MOST_ROUNDS 30
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declared name takes no parentheses. */
 #define for_each_span(span, start, end)                                                            \
@@ -24,6 +28,19 @@ struct pause {
     uint32_t locked; /* A bit for each engine whose lock it took. */
 };
 
+static bool acquire(struct lock *lock, uint64_t patience)
+{
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (lock_acquire_within(lock, patience))
+            return true;
+        int32_t holder = lock_is_held(lock) ? 0 : lock_holder(lock);
+        char state = holder ? system_thread_state(getpid(), holder) : 0;
+        if (state != 'R' && state != 'D')
+            break;
+    }
+    return false;
+}
+
 /* Where a lock cannot be had, its holder is this thread, or is stuck behind it in malloc or free.
  * Either way it stands still. */
 static void pause_begin(struct pause *pause)
@@ -36,7 +53,7 @@ static void pause_begin(struct pause *pause)
     uint64_t patience = PATIENCE;
     pause->locked = 0;
     engines_for_each (engine, engines, engines->started) {
-        if (lock_acquire_within(&engine->own_lock, patience))
+        if (acquire(&engine->own_lock, patience))
             pause->locked |= 1U << engine->index;
         else if (!lock_is_held(&engine->own_lock))
             patience = PATIENCE / 10;

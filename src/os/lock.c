@@ -224,6 +224,11 @@ OUT_OF_LINE void lock_release_word(struct lock *lock)
         pthread_setcancelstate(cancel_state, NULL);
 }
 
+int32_t lock_holder(const struct lock *lock)
+{
+    return (int32_t)(atomic_load(&lock->word) & ~SLEEPERS);
+}
+
 bool lock_acquire_within(struct lock *lock, uint64_t timeout)
 {
     if (lock_enter_by_bias(lock))

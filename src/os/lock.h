@@ -49,6 +49,9 @@ void lock_init_for_batch(struct lock *lock);
 /* A lock that is held briefly, with no other taken inside it. It defers cancellation too. */
 void lock_init_leaf(struct lock *lock);
 
+/* The thread that holds it, unless that does so by its bias; or 0. Only a hint. */
+int32_t lock_holder(const struct lock *lock);
+
 void lock_acquire_word(struct lock *lock);
 void lock_release_word(struct lock *lock);
 

@@ -149,10 +149,10 @@ bool direct_copy_run(struct link *link, struct route *route, struct qp *qp,
         !direct_copy_suits(qp) || is_streaming(outbound, qp) || qp->sq.done != qp->sq.next)
         return false;
     const struct grant *grant = find_grant(outbound, qp, request->remote.rkey);
-    if (!grant) {
-        outbound->wanted_rkey = request->remote.rkey;
+    /* On UC an earlier request may be unread, and may have asked for the grant already. */
+    if (!qp_is_reliable(qp) && !mark_is_consumed(outbound, route->mark))
         return false;
-    }
-    return (qp_is_reliable(qp) || mark_is_consumed(outbound, route->mark)) &&
-           copy_request(outbound, grant, qp, request);
+    if (!grant)
+        outbound->wanted_rkey = request->remote.rkey;
+    return grant && copy_request(outbound, grant, qp, request);
 }

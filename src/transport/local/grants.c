@@ -42,11 +42,20 @@ static uint8_t *make_guard(void)
     return guard;
 }
 
+static void free_guard(uint8_t **guard)
+{
+    if (*guard)
+        munmap(*guard, 1);
+    *guard = NULL;
+}
+
 /* Only to a peer whose threads we can watch, which takes the same right as reading its memory. */
 bool grants_lease(struct inbound_ring *inbound, struct lease *lease)
 {
-    if (!inbound->guard && inbound->pid > 0 && atomic_load(&inbound->ring.memory->can_pull) &&
-        copiers_are_visible())
+    if (unlikely(inbound->closed_guard) && !atomic_load(&inbound->ring.memory->borrower))
+        free_guard(&inbound->closed_guard);
+    if (!inbound->guard && !inbound->closed_guard && inbound->pid > 0 &&
+        atomic_load(&inbound->ring.memory->can_pull) && copiers_are_visible())
         inbound->guard = make_guard();
     *lease = (struct lease){inbound->epoch, (uintptr_t)inbound->guard};
     return inbound->guard;
@@ -115,10 +124,17 @@ void grants_end_epoch(struct inbound_ring *inbound)
     uint64_t start = system_now();
     while (atomic_load(borrower) && system_now() - start < PATIENCE)
         sched_yield();
-    if (!atomic_load(borrower) || !inbound->guard)
+    if (!atomic_load(borrower)) {
+        free_guard(&inbound->closed_guard);
         return;
-    /* The page stays reserved, so that nothing else comes to lie at its address. */
-    if (mprotect(inbound->guard, 1, PROT_NONE) != 0)
+    }
+    if (!inbound->guard)
+        return;
+    /* The page stays reserved, so that nothing else comes to lie at its address, until the borrower
+     * has been seen outside. Any later copy sees the new epoch. */
+    if (mprotect(inbound->guard, 1, PROT_NONE) == 0)
+        inbound->closed_guard = inbound->guard;
+    else
         munmap(inbound->guard, 1);
     inbound->guard = NULL;
     struct copier copier = {0};
@@ -154,10 +170,10 @@ void local_recall_grants(struct local *local)
 
 void grants_end(struct inbound_ring *inbound)
 {
-    uint8_t *guard = inbound->guard;
-    if (!guard)
+    if (!inbound->guard && !inbound->closed_guard)
         return;
     grants_end_epoch(inbound);
-    if (inbound->guard || kill(inbound->pid, 0) != 0)
-        munmap(guard, 1);
+    free_guard(&inbound->guard);
+    if (inbound->closed_guard && kill(inbound->pid, 0) != 0)
+        free_guard(&inbound->closed_guard);
 }

@@ -88,7 +88,7 @@ struct inbound_ring {
     struct list link, caller_link;
     struct inbound_ring *next_of_node;
     uint64_t epoch;
-    uint8_t *guard;
+    uint8_t *guard, *closed_guard; /* See grants.c. At most one of them is set. */
     uint64_t lent[LENT_WORDS]; /* A bit for the hash of each key and QP in this epoch's grants. */
 };
 
