@@ -86,7 +86,7 @@ static void schedule(struct fault *fault, uint64_t time)
 {
     fault->timed = time != NEVER;
     if (fault->timed)
-        timer_start(&fault->hca->timers, &fault->timer, time);
+        timer_start(&hca_control(fault->hca)->timers, &fault->timer, time);
 }
 
 static bool holds_ports_down(const struct fault *fault)
@@ -129,7 +129,7 @@ static void clear(struct hca *hca)
         struct fault *fault = &hca->faults->list[i];
         if (holds_ports_down(fault))
             set_ports(fault, IBV_PORT_ACTIVE);
-        timer_stop(&hca->timers, &fault->timer);
+        timer_stop(&hca_control(hca)->timers, &fault->timer);
     }
     hca->faults->count = 0;
 }

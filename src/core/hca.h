@@ -32,13 +32,7 @@ struct key_cipher {
 };
 
 struct hca {
-    union {
-        struct engines engines;
-        struct { /* The control engine's. */
-            struct loop loop;
-            struct timers timers;
-        };
-    };
+    struct engines engines;
     const struct hca_ops *ops; /* core/transport.h */
     struct strict *strict;     /* NULL without --strict. */
     uint64_t (*clock)(void);
@@ -61,9 +55,6 @@ struct hca {
     struct device *images; /* Of the other devices of a cluster's subnet (core/subnet.h). */
     struct device devices[MAX_DEVICES]; /* settings.devices of them. */
 };
-
-_Static_assert(offsetof(struct hca, timers) == offsetof(struct hca, engines.all[0].timers),
-               "they are the control engine's");
 
 /* `entropy` seeds the keys. Needs no lock. */
 int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *settings,

@@ -240,7 +240,8 @@ void cm_service_start(struct adapter *adapter)
         .qp_unreachable = qp_unreachable,
         .process_ended = process_ended,
     };
-    cm_init(&service.cm, &environment, &hca->timers, hca->node, random_next(&hca->random));
+    cm_init(&service.cm, &environment, &hca_control(hca)->timers, hca->node,
+            random_next(&hca->random));
     service.cm.patient = hca->settings.patient;
     service.cm.max_read_depth = (uint8_t)hca->settings.limits.max_qp_rd_atom;
     gsi_register(&service.agent);

@@ -28,7 +28,7 @@ static struct {
 static void hang_up(struct caller *caller, bool forked)
 {
     if (!forked) {
-        loop_unwatch(&control.hca->loop, &caller->watch);
+        loop_unwatch(&hca_control(control.hca)->loop, &caller->watch);
         fd_close(caller->watch.fd);
     }
     list_remove(&caller->link);
@@ -100,7 +100,7 @@ static int admit(struct acceptor *acceptor)
     }
     caller->watch = (struct watch){.fd = fd, .ready = serve};
     list_append(&control.callers, &caller->link);
-    int error = loop_watch(&control.hca->loop, &caller->watch, EPOLLIN);
+    int error = loop_watch(&hca_control(control.hca)->loop, &caller->watch, EPOLLIN);
     if (error)
         hang_up(caller, false);
     return error;

@@ -38,9 +38,9 @@ static int start(struct hca *hca)
 {
     struct adapter *adapter = adapter_of(hca);
     device_open_journal(hca);
-    int error = loop_open(&hca->loop);
+    int error = loop_open(&hca_control(hca)->loop);
     if (!error)
-        error = local_open(&adapter->ib, &adapter->local);
+        error = local_open(&adapter->ibs[0], &adapter->local);
     if (!error)
         error = network_start(hca);
     if (!error)
@@ -64,7 +64,7 @@ static int start(struct hca *hca)
     if (adapter->local)
         local_close(adapter->local, false);
     adapter->local = NULL;
-    loop_close(&hca->loop);
+    loop_close(&hca_control(hca)->loop);
     return error;
 }
 
@@ -74,7 +74,7 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
     if (hca_is_iwarp(hca))
         return &adapter->iwarp.transport;
     if (type != IBV_QPT_RAW_PACKET)
-        return &adapter->ib.transport;
+        return &adapter->ibs[0].transport;
     if (hca->settings.link == LINK_ROCE)
         return &adapter->ethernet.transport;
     cause_set("raw packet QPs need --link roce");
@@ -113,7 +113,7 @@ static struct transport *transport_on(struct transport *transport, struct engine
 {
     struct adapter *adapter = container_of(engine->engines, struct adapter, hca.engines);
     struct ib_transport *ib = &adapter->ibs[engine->index];
-    if (transport != &adapter->ib.transport)
+    if (transport != &adapter->ibs[0].transport)
         return transport;
     if (!ib->hca)
         start_ib(adapter, engine);
@@ -294,7 +294,7 @@ static int create(struct adapter *adapter)
         adapter->hca.delay_line = &adapter->delay_line;
     start_ib(adapter, hca_control(&adapter->hca));
     iwarp_transport_init(&adapter->iwarp, &adapter->hca);
-    ethernet_init(&adapter->ethernet, &adapter->ib);
+    ethernet_init(&adapter->ethernet, &adapter->ibs[0]);
     if (settings.fault && (error = faults_add(&adapter->hca, settings.fault))) {
         hca_destroy(&adapter->hca);
         return refuse(-error, "SOFTHCA_FAULT: %s", cause_text());

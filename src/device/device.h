@@ -20,10 +20,7 @@ struct service_hook {
 
 struct adapter {
     struct hca hca;
-    union {
-        struct ib_transport ibs[ENGINE_COUNT]; /* Each engine's, once it has been needed. */
-        struct ib_transport ib;                /* The control engine's. */
-    };
+    struct ib_transport ibs[ENGINE_COUNT]; /* Each engine's, once it has been needed. */
     struct iwarp_transport iwarp;
     struct ethernet ethernet;
     struct local *local;    /* The control engine's. NULL until hca_start. */

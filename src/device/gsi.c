@@ -64,7 +64,7 @@ static bool find_port(struct mad *mad)
 struct route gsi_route(const struct mad *mad)
 {
     struct route route = {.port = gsi_port_of(mad)};
-    gsi.adapter->ib.find_route(&gsi.adapter->ib, &mad->path, &route);
+    gsi.adapter->ibs[0].find_route(&gsi.adapter->ibs[0], &mad->path, &route);
     return route;
 }
 
@@ -90,7 +90,7 @@ static enum send_result send_packet(const struct mad *mad)
     const struct packet packet = packet_of(mad);
     struct buffer payload;
     buffer_from_memory(&payload, mad->bytes, MAD_SIZE);
-    return ib_send_datagram(&gsi.adapter->ib, gsi_port_of(mad), &packet, &payload);
+    return ib_send_datagram(&gsi.adapter->ibs[0], gsi_port_of(mad), &packet, &payload);
 }
 
 static enum send_result transmit(const struct mad *mad, uint32_t node)
@@ -104,7 +104,7 @@ static void schedule_retry(uint64_t interval)
 {
     struct hca *hca = &gsi.adapter->hca;
     gsi.retry_interval = min_u64(interval, LONGEST_RETRY);
-    timer_start(&hca->timers, &gsi.retry, hca_now(hca) + gsi.retry_interval);
+    timer_start(&hca_control(hca)->timers, &gsi.retry, hca_now(hca) + gsi.retry_interval);
 }
 
 /* Each destination keeps its order, and one that is stuck holds up no other. */
@@ -420,7 +420,7 @@ void gsi_start(struct adapter *adapter)
     gsi.retry.fire = retry_queue;
     list_init(&gsi.agents);
     list_init(&gsi.queue);
-    adapter->ib.receive_management = receive_packet;
+    adapter->ibs[0].receive_management = receive_packet;
     local_set_handler(adapter->local, LOCAL_MESSAGE_MAD, receive_message, &adapter->hca);
     local_on_death(adapter->local, on_death, NULL);
     management_start(adapter);

@@ -24,7 +24,7 @@ static void follow(struct host *host)
 static void close_monitor(void)
 {
     if (network.hca && network.monitor.fd >= 0)
-        loop_unwatch(&network.hca->loop, &network.monitor);
+        loop_unwatch(&hca_control(network.hca)->loop, &network.monitor);
     fd_close(network.monitor.fd);
     network.monitor.fd = -1;
 }
@@ -35,7 +35,7 @@ static int open_monitor(struct hca *hca)
     if (fd < 0)
         return fd;
     network.monitor.fd = fd;
-    int error = network.hca ? loop_watch(&hca->loop, &network.monitor, EPOLLIN) : 0;
+    int error = network.hca ? loop_watch(&hca_control(hca)->loop, &network.monitor, EPOLLIN) : 0;
     if (!error)
         error = host_rescan(&hca->host);
     if (error)
@@ -56,7 +56,7 @@ void network_refresh(struct hca *hca)
         return;
     explain("changes to the host's network will be seen late");
     if (network.hca)
-        timer_start(&hca->timers, &network.retry, hca_now(hca) + RETRY_INTERVAL);
+        timer_start(&hca_control(hca)->timers, &network.retry, hca_now(hca) + RETRY_INTERVAL);
 }
 
 static void refresh_in_background(void)
@@ -86,7 +86,7 @@ int network_start(struct hca *hca)
     network.monitor.ready = monitor_ready;
     network.retry.fire = retry;
     if (network.monitor.fd >= 0)
-        return loop_watch(&hca->loop, &network.monitor, EPOLLIN);
+        return loop_watch(&hca_control(hca)->loop, &network.monitor, EPOLLIN);
     int error = open_monitor(hca);
     return is_shortage(error) ? error : 0;
 }
@@ -96,7 +96,7 @@ void network_stop(struct hca *hca, bool forked)
     if (forked)
         network.hca = NULL;
     else
-        timer_stop(&hca->timers, &network.retry);
+        timer_stop(&hca_control(hca)->timers, &network.retry);
     close_monitor();
     network.hca = NULL;
 }

@@ -185,7 +185,8 @@ static bool rest(struct adapter *adapter, const struct duty *duties)
     struct hca *hca = &adapter->hca;
     adapter->wakes_at = next_work(hca, duties);
     uint64_t until = next_work(hca, duties), now = hca_now(hca);
-    bool ready = loop_wait(&hca->loop, until == NEVER ? NEVER : until - min_u64(until, now));
+    bool ready =
+        loop_wait(&hca_control(hca)->loop, until == NEVER ? NEVER : until - min_u64(until, now));
     adapter->wakes_at = 0;
     return ready;
 }
@@ -201,7 +202,7 @@ static void *run(void *argument)
     prctl(PR_SET_TIMERSLACK, 10 * MICROSECOND);
     for (;;) {
         if (rest(adapter, duties))
-            hca->loop.called = true;
+            hca_control(hca)->loop.called = true;
         uint64_t now = hca_now(hca), end = now + SHIFT;
         for (take_turns(hca, duties, now);
              next_work(hca, duties) == 0 && (now = hca_now(hca)) < end;) {
@@ -221,7 +222,7 @@ static void timers_hastened(struct timers *timers)
         return;
     engine->first_deadline = deadline;
     if (deadline < adapter->wakes_at)
-        loop_interrupt(&adapter->hca.loop);
+        loop_interrupt(&hca_control(&adapter->hca)->loop);
 }
 
 int thread_start(struct adapter *adapter)

@@ -47,7 +47,7 @@ int wire_start(struct adapter *adapter)
         return 0;
     adapter->everywhere.ops = &everywhere;
     list_init(&adapter->everywhere.waiting);
-    return roce_create(&adapter->ib, gsi_bounced, &adapter->roce);
+    return roce_create(&adapter->ibs[0], gsi_bounced, &adapter->roce);
 }
 
 void wire_stop(struct adapter *adapter, bool forked)
@@ -67,7 +67,7 @@ void wire_expect_packets(struct adapter *adapter)
 void wire_expect_xrc(struct adapter *adapter)
 {
     if (adapter->roce)
-        roce_expect_packets(adapter->roce, &adapter->ib, true);
+        roce_expect_packets(adapter->roce, &adapter->ibs[0], true);
 }
 
 static _Thread_local uint32_t private_qkey;
@@ -92,7 +92,7 @@ static void route_to_group(struct adapter *adapter, const struct path *path, str
 {
     bool wire = adapter->hca.settings.wire;
     if (!adapter->roce || (!wire && gid_is_loopback(&path->source)) ||
-        roce_route(adapter->roce, &adapter->ib, path, route) < 0)
+        roce_route(adapter->roce, &adapter->ibs[0], path, route) < 0)
         local_route(adapter->local, route);
     else if (!wire)
         route->link = &adapter->everywhere;
@@ -102,7 +102,7 @@ void wire_route(struct adapter *adapter, const struct path *path, bool to_this_h
                 struct route *route)
 {
     struct roce *roce = adapter->roce;
-    struct ib_transport *ib = route->ib ? route->ib : &adapter->ib;
+    struct ib_transport *ib = route->ib ? route->ib : &adapter->ibs[0];
     if (to_this_host) {
         /* Under --wire, a shortage is no reason to leave the wire for good. */
         int error =

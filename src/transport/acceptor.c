@@ -25,8 +25,8 @@ void acceptor_serve(struct acceptor *acceptor)
         return;
     explain("%s cannot be admitted now", acceptor->caller);
     /* Changing a watch needs no memory, as adding it again would. */
-    loop_watch(&hca->loop, &acceptor->watch, 0);
-    timer_start(&hca->timers, &acceptor->rest, hca_now(hca) + REST);
+    loop_watch(&hca_control(hca)->loop, &acceptor->watch, 0);
+    timer_start(&hca_control(hca)->timers, &acceptor->rest, hca_now(hca) + REST);
 }
 
 static void on_caller(struct watch *watch, uint32_t events)
@@ -39,14 +39,14 @@ static void end_rest(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct acceptor *acceptor = container_of(timer, struct acceptor, rest);
-    loop_watch(&acceptor->hca->loop, &acceptor->watch, EPOLLIN);
+    loop_watch(&hca_control(acceptor->hca)->loop, &acceptor->watch, EPOLLIN);
 }
 
 int acceptor_open(struct acceptor *acceptor, struct hca *hca, int fd)
 {
     acceptor->watch = (struct watch){.fd = fd, .ready = on_caller};
     acceptor->rest = (struct timer){.fire = end_rest};
-    int error = loop_watch(&hca->loop, &acceptor->watch, EPOLLIN);
+    int error = loop_watch(&hca_control(hca)->loop, &acceptor->watch, EPOLLIN);
     acceptor->hca = error ? NULL : hca;
     return error;
 }
@@ -55,7 +55,7 @@ void acceptor_close(struct acceptor *acceptor)
 {
     if (!acceptor->hca)
         return;
-    loop_unwatch(&acceptor->hca->loop, &acceptor->watch);
-    timer_stop(&acceptor->hca->timers, &acceptor->rest);
+    loop_unwatch(&hca_control(acceptor->hca)->loop, &acceptor->watch);
+    timer_stop(&hca_control(acceptor->hca)->timers, &acceptor->rest);
     acceptor->hca = NULL;
 }

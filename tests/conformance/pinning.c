@@ -399,8 +399,9 @@ static void leave_hole(void)
     static uint8_t *volatile edge;
     uint8_t *hole = allocate(120 * KIB);
 
-    edge = allocate(2 * KIB);
-    assert_non_null(edge);
+    /* The first few may fit in gaps further down. */
+    for (int tries = 0; tries < 1000 && (tries == 0 || edge < hole); tries++)
+        edge = allocate(2 * KIB);
     free(hole);
 }
 

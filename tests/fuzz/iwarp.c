@@ -98,7 +98,7 @@ static void open_connection(uint8_t program_options, uint8_t options)
             .backlog_full = options & OPTION_BACKLOG_FULL};
         party_start(&parties[i], i != (options & OPTION_ACTIVE));
     }
-    loop_dispatch(&SUBJECT_STATION->hca.loop);
+    loop_dispatch(&hca_control(&SUBJECT_STATION->hca)->loop);
 }
 
 static void close_connection(void)
@@ -107,7 +107,7 @@ static void close_connection(void)
         party_stop(&parties[i]);
         tcp_ends[i].in.size = tcp_ends[i].withheld = 0;
         tcp_ends[i].ending = ECONNRESET;
-        loop_dispatch(&network.stations[i].hca.loop);
+        loop_dispatch(&hca_control(&network.stations[i].hca)->loop);
         fuzz_require(list_is_empty(&transports[i].connections));
     }
     stations_close_programs();
@@ -217,7 +217,7 @@ static bool carry_output(void)
 
 static void serve_station(size_t i)
 {
-    loop_dispatch(&network.stations[i].hca.loop);
+    loop_dispatch(&hca_control(&network.stations[i].hca)->loop);
     if (parties[i].requested && !parties[i].answered && !(chosen & OPTION_UNDECIDED))
         party_call(&parties[i], CALL_ACCEPT);
 }

@@ -162,7 +162,7 @@ static void hang_up(void)
         watch->ready(watch, EPOLLHUP);
     fuzz_require(!outbound_of(1));
     last_reference = NULL;
-    loop_dispatch(&SUBJECT_STATION->hca.loop);
+    loop_dispatch(&hca_control(&SUBJECT_STATION->hca)->loop);
 }
 
 static void open_rings(uint8_t program_options, uint8_t options)
@@ -283,7 +283,7 @@ static void take_copies(struct bytes step)
 
 static void take(uint32_t kind, struct bytes step)
 {
-    struct loop *loop = &SUBJECT_STATION->hca.loop;
+    struct loop *loop = &hca_control(&SUBJECT_STATION->hca)->loop;
     if (kind == STEP_RECORD) {
         take_record(step);
     } else if (kind == STEP_WORD) {
@@ -328,7 +328,7 @@ static void serve(void)
         return;
     }
     fence_records();
-    for (int i = 0; i < MAX_POLLS && loop_poll(&SUBJECT_STATION->hca.loop); i++)
+    for (int i = 0; i < MAX_POLLS && loop_poll(&hca_control(&SUBJECT_STATION->hca)->loop); i++)
         continue;
     fence_lift();
     const struct outbound *outbound = outbound_of(0);

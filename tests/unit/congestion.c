@@ -265,7 +265,7 @@ static void a_peer_that_says_it_is_overrun_is_not_timed_out(void **state)
     for (int tick = 0; tick < 500; tick++) {
         network.now += 10 * MILLISECOND;
         congestion_note_overrun(&network.stations[1].congestion);
-        timers_run(&network.stations[0].hca.timers, network.now);
+        timers_run(&hca_control(&network.stations[0].hca)->timers, network.now);
     }
     assert_int_equal(network.stations[1].notifications, 100);
     network.weather.loss = 0;

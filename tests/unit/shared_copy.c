@@ -36,7 +36,7 @@ static int send_reference(void **state)
     for (size_t i = 0; i < 2; i++) {
         struct hca *hca = &network.stations[i].hca;
         snprintf(hca->settings.fabric, sizeof(hca->settings.fabric), "shared-copy-%d", getpid());
-        assert_int_equal(loop_open(&hca->loop), 0);
+        assert_int_equal(loop_open(&hca_control(hca)->loop), 0);
         assert_int_equal(local_open(&network.stations[i].ib, &locals[i]), 0);
     }
     call(locals[1], locals[0]);
@@ -57,7 +57,7 @@ static int stop(void **state)
     (void)state;
     for (size_t i = 0; i < 2; i++) {
         local_close(locals[i], false);
-        loop_close(&network.stations[i].hca.loop);
+        loop_close(&hca_control(&network.stations[i].hca)->loop);
     }
     network_stop();
     return 0;

@@ -92,7 +92,8 @@ static void watch_armed(struct cq *cq, uint64_t now)
 {
     struct strict_object *state = cq->object.strict;
     state->cq.unpolled = cq->count;
-    timer_start(&object_hca(&cq->object)->timers, &state->cq.watch, now + ARMED_PATIENCE);
+    timer_start(&hca_control(object_hca(&cq->object))->timers, &state->cq.watch,
+                now + ARMED_PATIENCE);
 }
 
 static void wake_late_armer(struct timer *timer, uint64_t now)
@@ -126,7 +127,7 @@ void strict_arm(struct cq *cq, uint32_t count)
         engine_catch_up(hca_control(hca));
     }
     strict_release_all(hca);
-    timer_stop(&hca->timers, &state->cq.watch);
+    timer_stop(&hca_control(hca)->timers, &state->cq.watch);
     if (cq->count == 0)
         return;
     state->cq.armed_at = site_here();

@@ -37,7 +37,7 @@ uint32_t strict_choose(const struct object *object, uint64_t occasion, uint32_t 
 static void hold_end(struct strict_object *state)
 {
     list_remove(&state->hold_link);
-    timer_stop(&object_hca(state->object)->timers, &state->hold_timer);
+    timer_stop(&hca_control(object_hca(state->object))->timers, &state->hold_timer);
 }
 
 void hold_begin(struct object *object, uint64_t occasion)
@@ -48,7 +48,7 @@ void hold_begin(struct object *object, uint64_t occasion)
         return;
     list_append(&hca->strict->holds, &state->hold_link);
     state->polls_left = 1 + strict_choose(object, occasion, MOST_POLLS);
-    timer_start(&hca->timers, &state->hold_timer,
+    timer_start(&hca_control(hca)->timers, &state->hold_timer,
                 hca_now(hca) + SHORTEST_HOLD + strict_choose(object, ~occasion, HOLD_SPREAD));
 }
 
@@ -56,7 +56,7 @@ void hold_for(struct object *object, uint32_t polls, uint64_t time)
 {
     struct hca *hca = object_hca(object);
     object->strict->polls_left = polls;
-    timer_start(&hca->timers, &object->strict->hold_timer, hca_now(hca) + time);
+    timer_start(&hca_control(hca)->timers, &object->strict->hold_timer, hca_now(hca) + time);
 }
 
 void strict_release(struct object *object)
@@ -125,7 +125,7 @@ void strict_forget(struct object *object)
         free(state->qp.late_write);
     }
     if (object->kind == OBJECT_CQ)
-        timer_stop(&object_hca(object)->timers, &state->cq.watch);
+        timer_stop(&hca_control(object_hca(object))->timers, &state->cq.watch);
     free(state);
 }
 

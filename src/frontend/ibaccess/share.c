@@ -54,7 +54,7 @@ static struct socket_name socket_name(uint32_t node)
 static void disconnect(struct share *share)
 {
     if (share->watched)
-        loop_unwatch(&call_hca()->loop, &share->watch);
+        loop_unwatch(&hca_control(call_hca())->loop, &share->watch);
     fd_close(share->watch.fd);
     share->watch.fd = -1;
     share->watched = false;
@@ -80,7 +80,7 @@ static int share_create(int fd, uint32_t events, void (*ready)(struct watch *, u
     }
     share->watch = (struct watch){.fd = fd, .ready = ready};
     list_append(&shares, &share->link);
-    int result = loop_watch(&call_hca()->loop, &share->watch, events);
+    int result = loop_watch(&hca_control(call_hca())->loop, &share->watch, events);
     share->watched = result == 0;
     if (result < 0)
         share_destroy(share);

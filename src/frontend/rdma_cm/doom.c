@@ -42,7 +42,7 @@ bool doom_connection(struct id *id)
         return false;
     endpoint->used = true;
     id->doom.timer.fire = report;
-    timer_start(&hca->timers, &id->doom.timer, hca_now(hca) + fault->rule.delay);
+    timer_start(&hca_control(hca)->timers, &id->doom.timer, hca_now(hca) + fault->rule.delay);
     return true;
 }
 

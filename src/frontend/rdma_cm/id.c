@@ -169,7 +169,7 @@ void id_destroy(struct id *id)
         membership_destroy(membership);
     list_for_each (struct queued_event, event, &id->events, link)
         event_discard(event);
-    timer_stop(&id->endpoint.hca->timers, &id->doom.timer);
+    timer_stop(&hca_control(id->endpoint.hca)->timers, &id->doom.timer);
     list_remove(&id->neighbour_link);
     list_remove(&id->link);
     table_remove(&ids, id->handle, 0);

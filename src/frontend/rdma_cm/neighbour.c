@@ -62,7 +62,7 @@ static void look(struct timer *timer, uint64_t now)
         neighbour_free(neighbour);
         return;
     }
-    timer_start(&neighbour->hca->timers, timer, now + neighbour->interval);
+    timer_start(&hca_control(neighbour->hca)->timers, timer, now + neighbour->interval);
     neighbour->interval = min_u64(2 * neighbour->interval, LONGEST_LOOK);
 }
 
@@ -87,7 +87,7 @@ static int neighbour_find(struct hca *hca, const struct ip_route *route, struct 
         .hca = hca, .route = *route, .probe = probe, .timer.fire = look, .interval = FIRST_LOOK};
     list_init(&neighbour->waiting);
     list_append(&neighbours, &neighbour->link);
-    timer_start(&hca->timers, &neighbour->timer, hca_now(hca));
+    timer_start(&hca_control(hca)->timers, &neighbour->timer, hca_now(hca));
     return 0;
 }
 

@@ -50,7 +50,7 @@ static int address(const struct umad_file *file, const struct ib_user_mad_hdr *h
 
 static void umad_request_free(struct umad_request *request)
 {
-    timer_stop(&request->file->hca->timers, &request->timer);
+    timer_stop(&hca_control(request->file->hca)->timers, &request->timer);
     list_remove(&request->link);
     free(request);
 }
@@ -62,7 +62,7 @@ static void transmit(struct umad_request *request)
     if (mad_send_message(&request->mad, request->bytes, request->length, request->segmented, 0))
         explain("a MAD of class %#x was dropped", request->bytes[1]);
     if (request->header.timeout_ms)
-        timer_start(&hca->timers, &request->timer,
+        timer_start(&hca_control(hca)->timers, &request->timer,
                     hca_now(hca) + request->header.timeout_ms * MILLISECOND);
 }
 
@@ -78,7 +78,7 @@ static void time_out(struct timer *timer, uint64_t now)
     if (umad_queue(request->file, &request->header, request->bytes, MAD_HEADER_SIZE))
         umad_request_free(request);
     else
-        timer_start(&request->file->hca->timers, timer,
+        timer_start(&hca_control(request->file->hca)->timers, timer,
                     now + request->header.timeout_ms * MILLISECOND);
 }
 

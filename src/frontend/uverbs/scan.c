@@ -52,12 +52,12 @@ static void scan_on_timer(struct timer *timer, uint64_t now)
     uint64_t pause = LONGEST_PAUSE;
     if (scanner->found_at)
         pause = min_u64((now - min_u64(scanner->found_at, now)) / PAUSE_DIVISOR, pause);
-    timer_start(&hca->timers, timer, now + max_u64(pause, SHORTEST_PAUSE));
+    timer_start(&hca_control(hca)->timers, timer, now + max_u64(pause, SHORTEST_PAUSE));
 
     /* While work keeps turning up, whoever polls scans too. */
     bool polled = list_is_linked(&scanner->poller.link);
     if (pause < LONGEST_PAUSE && !polled)
-        loop_add_poller(&hca->loop, &scanner->poller);
+        loop_add_poller(&hca_control(hca)->loop, &scanner->poller);
     else if (pause == LONGEST_PAUSE && polled)
         loop_remove_poller(&scanner->poller);
 }
@@ -70,12 +70,12 @@ void scan_start(struct uverbs_file *file)
         return;
     scanner->timer.fire = scan_on_timer;
     scanner->poller.poll = scan_on_poll;
-    timer_start(&hca->timers, &scanner->timer, hca_now(hca) + LONGEST_PAUSE);
+    timer_start(&hca_control(hca)->timers, &scanner->timer, hca_now(hca) + LONGEST_PAUSE);
 }
 
 void scan_stop(struct uverbs_file *file)
 {
-    timer_stop(&file_hca(file)->timers, &file->scanner.timer);
+    timer_stop(&hca_control(file_hca(file))->timers, &file->scanner.timer);
     if (list_is_linked(&file->scanner.poller.link))
         loop_remove_poller(&file->scanner.poller);
 }

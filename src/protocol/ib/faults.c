@@ -60,7 +60,7 @@ void ib_release_delayed(struct ib_transport *ib, uint64_t until)
         free(held);
     }
     if (again != NEVER)
-        timer_start(&ib->hca->timers, &ib->delayed.timer, again);
+        timer_start(&hca_control(ib->hca)->timers, &ib->delayed.timer, again);
     if (unflushed)
         ib_serve(unflushed);
 }
@@ -90,7 +90,7 @@ static enum send_result delay(struct ib_transport *ib, const struct delayed_pack
     ib->delayed.count++;
     ib->delayed.timer.fire = release_due;
     if (head->next == &held->link)
-        timer_start(&ib->hca->timers, &ib->delayed.timer, held->due);
+        timer_start(&hca_control(ib->hca)->timers, &ib->delayed.timer, held->due);
     return SEND_DONE;
 }
 

@@ -26,9 +26,9 @@ static void close_socket(struct iwarp_connection *connection)
     if (connection->watch.fd < 0)
         return;
     if (connection->events)
-        loop_unwatch(&hca_of(connection)->loop, &connection->watch);
-    timer_stop(&hca_of(connection)->timers, &connection->redial);
-    timer_stop(&hca_of(connection)->timers, &connection->stall);
+        loop_unwatch(&hca_control(hca_of(connection))->loop, &connection->watch);
+    timer_stop(&hca_control(hca_of(connection))->timers, &connection->redial);
+    timer_stop(&hca_control(hca_of(connection))->timers, &connection->stall);
     shaping_stop(&connection->shaping);
     capture_tcp_close(&connection->capture);
     fd_close(connection->watch.fd);
@@ -61,7 +61,7 @@ static bool dial_again(struct iwarp_connection *connection, uint64_t pause)
         return false;
     connection->watch.fd = fd;
     connection->connecting = true;
-    timer_start(&hca->timers, &connection->redial, hca_now(hca) + pause);
+    timer_start(&hca_control(hca)->timers, &connection->redial, hca_now(hca) + pause);
     return true;
 }
 
@@ -186,13 +186,13 @@ static void watch_socket(struct iwarp_connection *connection, bool sending)
         events &= ~(uint32_t)EPOLLIN;
     if (unlikely(connection->stall.running || !events)) {
         if (connection->events)
-            loop_unwatch(&hca_of(connection)->loop, &connection->watch);
+            loop_unwatch(&hca_control(hca_of(connection))->loop, &connection->watch);
         connection->events = 0;
         return;
     }
     if (connection->watch.fd < 0 || connection->redial.running || events == connection->events)
         return;
-    int error = loop_watch(&hca_of(connection)->loop, &connection->watch, events);
+    int error = loop_watch(&hca_control(hca_of(connection))->loop, &connection->watch, events);
     if (error) {
         explain("dropped a TCP connection");
         close_socket(connection);
@@ -212,9 +212,9 @@ static void set_timer(struct iwarp_connection *connection)
     connection->timed_state = stream->state;
     connection->patience = patience;
     if (patience == NEVER)
-        timer_stop(&hca->timers, &connection->timer);
+        timer_stop(&hca_control(hca)->timers, &connection->timer);
     else
-        timer_start(&hca->timers, &connection->timer, hca_now(hca) + patience);
+        timer_start(&hca_control(hca)->timers, &connection->timer, hca_now(hca) + patience);
 }
 
 void connection_progress(struct iwarp_connection *connection)
@@ -305,7 +305,7 @@ struct iwarp_connection *connection_create(struct iwarp_transport *iwarp)
     }
     shaping_init(connection);
     if (list_is_empty(&iwarp->connections))
-        loop_add_poller(&iwarp->hca->loop, &iwarp->poller);
+        loop_add_poller(&hca_control(iwarp->hca)->loop, &iwarp->poller);
     list_append(&iwarp->connections, &connection->link);
     return connection;
 }

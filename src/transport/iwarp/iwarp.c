@@ -43,7 +43,7 @@ static void progress(struct qp *qp)
 static bool poll_sockets(struct poller *poller)
 {
     struct iwarp_transport *iwarp = container_of(poller, struct iwarp_transport, poller);
-    struct loop *loop = &iwarp->hca->loop;
+    struct loop *loop = &hca_control(iwarp->hca)->loop;
     if (iwarp->busiest && !loop->listening && ++iwarp->polls % POLLS_PER_SWEEP != 0)
         return connection_poll(iwarp->busiest);
     return loop_dispatch_polled(loop);

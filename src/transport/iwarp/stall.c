@@ -17,7 +17,7 @@ static bool stand_still(struct iwarp_connection *connection, uint64_t time)
 {
     struct hca *hca = connection->iwarp->hca;
     connection->stall.fire = resume;
-    timer_start(&hca->timers, &connection->stall, hca_now(hca) + time);
+    timer_start(&hca_control(hca)->timers, &connection->stall, hca_now(hca) + time);
     return true;
 }
 

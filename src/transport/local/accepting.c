@@ -35,7 +35,7 @@ static void drop_caller(struct caller *caller, bool forked)
     list_for_each (struct inbound_ring, inbound, &caller->rings, caller_link)
         drop_inbound(inbound, forked);
     if (!forked) {
-        loop_unwatch(&caller->owner->hca->loop, &caller->watch);
+        loop_unwatch(&hca_control(caller->owner->hca)->loop, &caller->watch);
         fd_close(caller->watch.fd);
     }
     list_remove(&caller->link);
@@ -225,7 +225,7 @@ static bool take_message(struct caller *caller, bool from_loop)
         fd_close(memory);
         (length == sizeof(struct farewell) ? take_farewell : take_bell)(caller, greeting.ring);
         if (!from_loop)
-            loop_interrupt(&hca->loop);
+            loop_interrupt(&hca_control(hca)->loop);
         return true;
     }
     hca_lock(hca);
@@ -274,7 +274,7 @@ static int admit(struct acceptor *acceptor)
                               .watch = {.fd = fd, .unguarded = true, .ready = caller_ready}};
     list_init(&caller->rings);
     list_append(&node->callers, &caller->link);
-    int error = loop_watch(&node->hca->loop, &caller->watch, EPOLLIN);
+    int error = loop_watch(&hca_control(node->hca)->loop, &caller->watch, EPOLLIN);
     if (error)
         accepting_drop(caller);
     else

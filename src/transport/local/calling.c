@@ -48,7 +48,7 @@ static void drop_callee(struct callee *callee, bool forked)
         while (local->outbounds_of[callee->node])
             drop_outbound(local->outbounds_of[callee->node], forked);
     if (!forked) {
-        loop_unwatch(&owner->hca->loop, &callee->watch);
+        loop_unwatch(&hca_control(owner->hca)->loop, &callee->watch);
         fd_close(callee->watch.fd);
     }
     owner->callees[callee->node] = NULL;
@@ -117,7 +117,7 @@ static int call(struct local_node *owner, uint32_t node)
     }
     *callee = (struct callee){owner, node, pid, {.fd = fd, .ready = callee_ready}};
     /* This only adds to an epoll set, so it is safe without the control engine's lock. */
-    int error = loop_watch(&owner->hca->loop, &callee->watch, EPOLLIN);
+    int error = loop_watch(&hca_control(owner->hca)->loop, &callee->watch, EPOLLIN);
     if (error) {
         fd_close(fd);
         free(callee);

@@ -13,7 +13,9 @@
 #include "transport/local/state.h"
 
 /* The line moves when any packet would fit. */
-#define ROOM_FOR_A_TURN      (COPIED_PIECE + 4 * CACHE_LINE)
+#define ROOM_FOR_A_TURN (COPIED_PIECE + 4 * CACHE_LINE)
+/* A receiver that reads as fast as one QP writes would otherwise never end its turn. */
+#define LONGEST_TURN         (RING_SIZE / 4)
 #define LARGEST_BACKLOG      (8U * 1024 * 1024)
 #define FOR_ACKNOWLEDGEMENTS (1024U * 1024) /* Beyond that. */
 /* A receiver that has read nothing is stuck after the first time if it is stopped, and in any case
@@ -73,7 +75,9 @@ static bool must_queue(const struct outbound *outbound, const struct packet *pac
     if (is_unreliable(packet) && outbound->backlog_bytes > 0)
         return true;
     uint8_t operation = packet->fragment.operation;
-    return !outbound->serving && !list_is_empty(&outbound->line) &&
+    bool others_first = outbound->serving ? outbound->ring.position >= outbound->turn_end
+                                          : !list_is_empty(&outbound->line);
+    return others_first &&
            (operation_is_request(operation) || operation == OPERATION_READ_RESPONSE);
 }
 
@@ -160,8 +164,12 @@ static void serve(struct outbound *outbound)
     struct list round;
     list_move_all(&round, &outbound->line);
     outbound->serving = true;
-    while (!list_is_empty(&round) && ring_has_room(&outbound->ring, ROOM_FOR_A_TURN))
+    while (!list_is_empty(&round) && ring_has_room(&outbound->ring, ROOM_FOR_A_TURN)) {
+        bool alone = round.next->next == &round && list_is_empty(&outbound->line);
+        outbound->turn_end = alone ? UINT64_MAX : outbound->ring.position + LONGEST_TURN;
         ib_serve_first(&round);
+    }
+    outbound->turn_end = UINT64_MAX;
     if (!ring_has_room(&outbound->ring, ROOM_FOR_A_TURN) && watch_receiver(outbound))
         while (!list_is_empty(&round))
             ib_serve_first(&round);

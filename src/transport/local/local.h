@@ -19,7 +19,7 @@ enum local_message {
 /* `data` is in memory that the sender can still change: copy what is checked. */
 typedef void local_handler(void *argument, uint32_t node, const void *data, uint32_t length);
 
-/* Claims a node number, into hca->node. Needs hca->loop open. */
+/* Claims a node number, into hca->node. Needs the control loop open. */
 int local_open(struct ib_transport *ib, struct local **local);
 
 /* Gives another engine its end, as ib->same_host. */

@@ -248,7 +248,7 @@ static bool is_slow(struct link *link, const struct route *route)
             ring_peek(&inbound->ring))
             return true;
     }
-    return !has_ring && loop_wait(&local->hca->loop, 0);
+    return !has_ring && loop_wait(&hca_control(local->hca)->loop, 0);
 }
 
 static void prepare(struct link *link, struct route *route, const struct qp *qp)

@@ -65,6 +65,7 @@ struct outbound {
     struct list line;    /* QPs that are waiting for room. */
     struct list backlog; /* Unreliable packets and ACKs that have been set aside. */
     uint32_t backlog_bytes;
+    uint64_t turn_end;   /* While serving: the position at which others come first. */
     bool serving;        /* The sender is the first of the line. */
     bool stuck;          /* The receiver has stopped reading. */
     uint64_t stuck_tail; /* Where it was when the ring was found full, and since when. */

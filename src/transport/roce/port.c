@@ -18,14 +18,14 @@
 static void unwatch_admission(struct roce *roce)
 {
     if (roce->admission.fd >= 0)
-        loop_unwatch(&roce->hca->loop, &roce->admission);
+        loop_unwatch(&hca_control(roce->hca)->loop, &roce->admission);
     roce->admission.fd = -1;
 }
 
 static void unwatch_vacancy(struct roce *roce)
 {
     if (roce->vacancy.fd >= 0)
-        loop_unwatch(&roce->hca->loop, &roce->vacancy);
+        loop_unwatch(&hca_control(roce->hca)->loop, &roce->vacancy);
     fd_close(roce->vacancy.fd);
     roce->vacancy.fd = -1;
 }
@@ -35,7 +35,7 @@ void roce_close_port(struct roce *roce)
     unwatch_vacancy(roce);
     unwatch_admission(roce);
     acceptor_close(&roce->acceptor);
-    timer_stop(&roce->hca->timers, &roce->reopening);
+    timer_stop(&hca_control(roce->hca)->timers, &roce->reopening);
     reader_close(&roce->management);
     sharing_leave(&roce->sharing);
 }
@@ -108,7 +108,7 @@ static int try_to_open(struct roce *roce)
     if (result != -EINPROGRESS)
         return result;
     roce->admission = (struct watch){.fd = roce->sharing.request, .ready = admitted_late};
-    int error = loop_watch(&roce->hca->loop, &roce->admission, EPOLLIN);
+    int error = loop_watch(&hca_control(roce->hca)->loop, &roce->admission, EPOLLIN);
     if (error)
         roce_close_port(roce);
     return error ? error : result;
@@ -156,7 +156,7 @@ static bool watch_vacancy(struct roce *roce)
         return true;
     int fd = udp_watch_closings(roce->hca->settings.udp_port);
     roce->vacancy = (struct watch){.fd = fd < 0 ? -1 : fd, .ready = socket_closed};
-    if (fd >= 0 && loop_watch(&roce->hca->loop, &roce->vacancy, EPOLLIN))
+    if (fd >= 0 && loop_watch(&hca_control(roce->hca)->loop, &roce->vacancy, EPOLLIN))
         unwatch_vacancy(roce);
     return false;
 }
@@ -180,11 +180,12 @@ static void note_failure(struct roce *roce, int result)
     roce->retry_at = system_now() + REOPENING_INTERVAL;
     roce->reopening.fire = reopen;
     if (is_shortage(result) || (result == -EADDRINUSE && !watch_vacancy(roce)))
-        timer_start(&roce->hca->timers, &roce->reopening, hca_now(roce->hca) + REOPENING_INTERVAL);
+        timer_start(&hca_control(roce->hca)->timers, &roce->reopening,
+                    hca_now(roce->hca) + REOPENING_INTERVAL);
     cause_set("%s", roce->failure_cause);
     if (!list_is_linked(&roce->petition.link)) {
         roce->petition.poll = answer_petition;
-        loop_add_poller(&roce->hca->loop, &roce->petition);
+        loop_add_poller(&hca_control(roce->hca)->loop, &roce->petition);
     }
 }
 
@@ -198,7 +199,7 @@ int roce_open(struct roce *roce)
      * by a call that creates or modifies something, and so holds them all. */
     if (due && !lock_is_held(engine_lock_of(hca_control(hca)))) {
         roce->wanted = true;
-        loop_wake(&hca->loop);
+        loop_wake(&hca_control(hca)->loop);
         due = false;
     }
     if (!due)

@@ -104,8 +104,8 @@ static void renew_adapter(uint32_t options)
     choose_settings(&settings, options);
     surroundings_describe(&host);
     fuzz_require(hca_init(hca, hca->ops, &settings, &host, read_clock, ENTROPY) == 0);
-    ib_transport_init(&adapter->ib, hca);
-    adapter->ib.find_route = route_find;
+    ib_transport_init(&adapter->ibs[0], hca);
+    adapter->ibs[0].find_route = route_find;
     adapter->mad_agents = 0;
 }
 
@@ -132,7 +132,7 @@ static void stop_adapter(struct hca *hca)
     if (adapter->local)
         local_close(adapter->local, false);
     adapter->local = NULL;
-    loop_close(&hca->loop);
+    loop_close(&hca_control(hca)->loop);
     /* A group that was joined by a MAD outlives the file that sent it. */
     for (int tries = 0; tries < ROUNDS && fd_next_kept(0, INT_MAX) >= 0; tries++)
         members_registry.list(hca, leave_group, hca);
@@ -149,7 +149,7 @@ void process_stop(void)
         process_close(&process.files[i]);
     process_serve();
     process_wait(LAST_TURNS);
-    fuzz_require(timers_deadline(&hca->timers) == NEVER);
+    fuzz_require(timers_deadline(&hca_control(hca)->timers) == NEVER);
     for (int kind = 0; kind < OBJECT_KINDS; kind++)
         fuzz_require(hca->counts[kind] == 0);
     fuzz_require(hca->locked_bytes == 0 && hca->group_count == 0);
@@ -199,8 +199,8 @@ void process_serve(void)
     hca_lock(hca);
     /* Only the node of an XRC domain waits to accept a call from this process. */
     if (!list_is_empty(&hca->xrcds))
-        loop_dispatch(&hca->loop);
-    for (int round = 0; round < ROUNDS && loop_poll(&hca->loop); round++)
+        loop_dispatch(&hca_control(hca)->loop);
+    for (int round = 0; round < ROUNDS && loop_poll(&hca_control(hca)->loop); round++)
         continue;
     hca_unlock(hca);
 }
@@ -208,10 +208,10 @@ void process_serve(void)
 void process_wait(uint32_t turns)
 {
     struct hca *hca = process.hca;
-    for (; turns > 0 && timers_deadline(&hca->timers) != NEVER; turns--) {
+    for (; turns > 0 && timers_deadline(&hca_control(hca)->timers) != NEVER; turns--) {
         hca_lock(hca);
-        now = max_u64(now, timers_deadline(&hca->timers));
-        timers_run(&hca->timers, now);
+        now = max_u64(now, timers_deadline(&hca_control(hca)->timers));
+        timers_run(&hca_control(hca)->timers, now);
         hca_unlock(hca);
         process_serve();
     }

@@ -12,7 +12,7 @@ void stations_open(void)
         key_cipher_init(&hca->cipher, 1);
         hca->random = 1;
         snprintf(hca->settings.fabric, sizeof(hca->settings.fabric), "fuzz-%d", getpid());
-        fuzz_require(loop_open(&hca->loop) == 0);
+        fuzz_require(loop_open(&hca_control(hca)->loop) == 0);
     }
 }
 
@@ -29,7 +29,7 @@ void stations_start_programs(uint8_t options, uint32_t open_size)
 
 void stations_wait(void)
 {
-    struct timers *timers = &SUBJECT_STATION->hca.timers;
+    struct timers *timers = &hca_control(&SUBJECT_STATION->hca)->timers;
     if (timers_deadline(timers) == NEVER)
         return;
     network.now = max_u64(network.now, timers_deadline(timers));
@@ -46,8 +46,8 @@ void stations_close(void)
 {
     for (size_t i = 0; i < 2; i++) {
         struct hca *hca = &network.stations[i].hca;
-        fuzz_require(timers_deadline(&hca->timers) == NEVER && hca->locked_bytes == 0);
-        loop_close(&hca->loop);
+        fuzz_require(timers_deadline(&hca_control(hca)->timers) == NEVER && hca->locked_bytes == 0);
+        loop_close(&hca_control(hca)->loop);
         hca_unlock(hca);
         hca_destroy(hca);
     }

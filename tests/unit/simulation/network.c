@@ -196,7 +196,7 @@ bool network_step(void)
 {
     uint64_t next = next_arrival();
     for (size_t i = 0; i < 2; i++) {
-        next = min_u64(next, timers_deadline(&network.stations[i].hca.timers));
+        next = min_u64(next, timers_deadline(&hca_control(&network.stations[i].hca)->timers));
         next = min_u64(next, timers_deadline(&network.stations[i].congestion.probes));
         if (!list_is_empty(&network.stations[i].link.waiting) ||
             network.stations[i].congestion.blocked)
@@ -211,7 +211,7 @@ bool network_step(void)
     for (size_t i = 0; i < 2; i++) {
         ib_serve(&network.stations[i].link);
         congestion_poll(&network.stations[i].congestion);
-        timers_run(&network.stations[i].hca.timers, network.now);
+        timers_run(&hca_control(&network.stations[i].hca)->timers, network.now);
     }
     return true;
 }
