@@ -21,6 +21,7 @@
 #include "diagnostics/explain.h"
 #include "diagnostics/report.h"
 #include "os/fd.h"
+#include "os/ordering.h"
 #include "os/system.h"
 #include "protocol/ethernet/ethernet.h"
 
@@ -85,7 +86,7 @@ static struct transport *transport_for(struct hca *hca, enum ibv_qp_type type)
 static bool runs_in_parallel(const struct settings *settings)
 {
     return !settings->strict && !settings->capture && !settings->trace &&
-           settings->abi == ABI_NATIVE && settings->link != LINK_IWARP &&
+           settings->abi == ABI_NATIVE && settings->link != LINK_IWARP && !ordering_is_hidden() &&
            !settings_shape_link(settings);
 }
 

@@ -37,7 +37,7 @@ static void encode(uint8_t *out, const struct packet *packet)
 static void record_as_roce(enum capture_direction direction, const struct packet *packet,
                            uint32_t size)
 {
-    uint8_t bytes[PACKET_MAX];
+    static uint8_t bytes[PACKET_MAX]; /* Off a small stack. A capturing adapter is serial. */
     struct inet_path path = path_to_inet(packet->path, ROCE_UDP_PORT);
     path.source_port = (uint16_t)(DYNAMIC_PORTS | (packet->source_qp ^ packet->source_qp >> 10));
     encode(bytes, packet);
@@ -78,7 +78,7 @@ static void record_as_infiniband(enum capture_direction direction, const struct 
                                  uint32_t size)
 {
     const struct path *path = packet->path;
-    uint8_t bytes[LRH_SIZE + GRH_SIZE + PACKET_MAX + VCRC_SIZE];
+    static uint8_t bytes[LRH_SIZE + GRH_SIZE + PACKET_MAX + VCRC_SIZE];
     size_t length = LRH_SIZE;
     if (path->global) {
         struct inet_path global = path_to_inet(path, 0);

@@ -154,23 +154,11 @@ static bool wait_for_bias(struct lock *lock, uint64_t timeout)
     return true;
 }
 
-/* What stands for a lock to ThreadSanitizer. A completion orders the program's use of a buffer
- * after the work of whichever engine filled it, so a sanitized program must see them all as one. */
-static void *token_of(struct lock *lock)
-{
-#ifndef __SANITIZE_THREAD__
-    static char any_engine;
-    if (lock->may_be_biased && lock->slot < LOCK_ENGINE_SLOTS)
-        return &any_engine;
-#endif
-    return lock;
-}
-
 static void enter(struct lock *lock)
 {
     uint32_t self = (uint32_t)system_thread_id();
     if (__tsan_acquire)
-        __tsan_acquire(token_of(lock));
+        __tsan_acquire(lock);
     if (lock->defers_cancellation && deferrals++ == 0)
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     lock->streak = lock->last_holder == self ? lock->streak + 1 : 0;
@@ -218,7 +206,7 @@ OUT_OF_LINE void lock_release_word(struct lock *lock)
         atomic_store(&lock->bias, lock_user);
     }
     if (__tsan_release)
-        __tsan_release(token_of(lock));
+        __tsan_release(lock);
     free_word(lock);
     if (deferred && deferrals > 0 && --deferrals == 0)
         pthread_setcancelstate(cancel_state, NULL);

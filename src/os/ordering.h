@@ -2,16 +2,21 @@
  * a second mapping of shared memory, or the network. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
+
 /* These are there if the program has the sanitizer, whether or not this build does. */
 extern void __tsan_acquire(void *address) __attribute__((weak));
 extern void __tsan_release(void *address) __attribute__((weak));
 
 /* What comes before sending with a token precedes what follows receiving with it.
- * Other builds pay nothing here, since lock.c makes all engines look like one there. */
+ * Other builds pay nothing here, since with the sanitizer they keep to one engine. */
 #ifdef __SANITIZE_THREAD__
 #define ordering_send(token)    __tsan_release(token)
 #define ordering_receive(token) __tsan_acquire(token)
+#define ordering_is_hidden()    false
 #else
 #define ordering_send(token)    ((void)0)
 #define ordering_receive(token) ((void)0)
+#define ordering_is_hidden()    (__tsan_acquire != NULL)
 #endif

@@ -101,9 +101,9 @@ def test_a_disconnection_that_the_peer_does_not_read(host):
     host.serve("rdma_server", ready=listens_for_rdma_cm)
     host.start(f"rdma_client -s {host.address}", "--fault fail-post,op=send")
     unanswered = r"rdma_disconnect from .* \(rdma_server\) has not read its event"
-    answer = why_until(host, lambda answer: re.match(
-        unanswered, answer["processes"][-1]["reasons"][0]["message"]))
-    assert leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED")(answer)
+    # An event counts as unread only once it has lain there for both samples.
+    answer = why_until(host, leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED"))
+    assert re.match(unanswered, answer["processes"][-1]["reasons"][0]["message"])
 
 
 def test_a_server_with_no_client(host):

@@ -34,7 +34,6 @@
 /* The living members that have a position. */
 struct census {
     uint32_t members;
-    struct steering_rule rules[MOST_STEERED];
     bool taken[MOST_STEERED + 1]; /* By position. */
 };
 
@@ -69,8 +68,10 @@ static uint32_t own_position(const struct steering *steering)
     return atomic_load(&steering->sharing->table->lanes[steering->lane].position);
 }
 
-/* Leaves out the lane `except`. A node's first socket also gets the packets of its lower lanes. */
-static void take_census(const struct sharing *sharing, uint32_t except, struct census *census)
+/* Leaves out the lane `except`. A node's first socket also gets the packets of its lower lanes.
+ * `rules` is NULL, or has room for MOST_STEERED. */
+static void take_census(const struct sharing *sharing, uint32_t except, struct census *census,
+                        struct steering_rule *rules)
 {
     memset(census, 0, sizeof(*census));
     uint32_t last_node = 0;
@@ -81,7 +82,9 @@ static void take_census(const struct sharing *sharing, uint32_t except, struct c
             continue;
         uint32_t from = lane_node(lane) == last_node ? lane : lane_make(lane_node(lane), 0);
         last_node = lane_node(lane);
-        census->rules[census->members++] = (struct steering_rule){(uint16_t)from, position};
+        if (rules)
+            rules[census->members] = (struct steering_rule){(uint16_t)from, position};
+        census->members++;
         census->taken[position <= MOST_STEERED ? position : 0] = true;
     }
 }
@@ -90,12 +93,12 @@ static void take_census(const struct sharing *sharing, uint32_t except, struct c
 static int attach_program(const struct sharing *sharing)
 {
     struct census census;
+    struct steering_rule rules[MOST_STEERED];
     int result = 0;
     for (int tries = 0; tries < 16 && result == 0; tries++) {
         unsigned version = atomic_load(&sharing->table->version);
-        take_census(sharing, 0, &census);
-        result =
-            steering_program_attach(sharing->fds[SHARED_MANAGEMENT], census.rules, census.members);
+        take_census(sharing, 0, &census, rules);
+        result = steering_program_attach(sharing->fds[SHARED_MANAGEMENT], rules, census.members);
         if (atomic_load(&sharing->table->version) == version)
             break;
     }
@@ -151,7 +154,7 @@ static void round_unanswered(struct timer *timer, uint64_t now)
     (void)now;
     struct steering *steering = container_of(timer, struct steering, next_round);
     struct census census;
-    take_census(steering->sharing, steering->lane, &census);
+    take_census(steering->sharing, steering->lane, &census, NULL);
     if (steering->rounds < TEST_ROUNDS)
         run_round(steering, &census);
     else
@@ -175,7 +178,7 @@ bool steering_take_test(struct steering *steering, const uint8_t *bytes, uint32_
 static int find_position(struct steering *steering)
 {
     struct census census;
-    take_census(steering->sharing, steering->lane, &census);
+    take_census(steering->sharing, steering->lane, &census, NULL);
     uint32_t position = own_position(steering), last = census.members + 1;
     if (position == 0 || position > last) {
         for (position = last; position > 1 && census.taken[position];)
@@ -249,7 +252,7 @@ static int enter(struct steering *steering)
 static bool is_crowded(const struct sharing *sharing)
 {
     struct census census;
-    take_census(sharing, 0, &census);
+    take_census(sharing, 0, &census, NULL);
     return census.members >= CROWDED;
 }
 
