@@ -169,9 +169,9 @@ static enum placement pull_piece(struct inbound_ring *inbound, const struct buff
 }
 
 /* For a destination that is not plain memory, and to find out which side of a copy faulted. */
-static enum placement pull_by_way_of_bounce(struct inbound_ring *inbound,
-                                            const struct buffer *destination,
-                                            const struct buffer *source)
+static OUT_OF_LINE enum placement pull_by_way_of_bounce(struct inbound_ring *inbound,
+                                                        const struct buffer *destination,
+                                                        const struct buffer *source)
 {
     uint8_t *bounce = malloc(BOUNCE_SIZE);
     if (!bounce) {
