@@ -109,7 +109,8 @@ static void serve(struct hca *hca, struct engine *engine, struct duty *duty, boo
         run_timers(hca, engine, hca_now(hca));
         return;
     }
-    bool dispatched = called && loop_dispatch(loop);
+    if (called)
+        loop_dispatch(loop);
     bool found = loop_poll(loop);
     uint64_t now = hca_now(hca);
     run_timers(hca, engine, now);
@@ -127,7 +128,8 @@ static void serve(struct hca *hca, struct engine *engine, struct duty *duty, boo
     if (spinning ? go_on_spinning(duty, found, polled, now)
                  : found && letters == mailboxes_posted() && begin_spinning(loop, duty, now)) {
         settle(duty, STANCE_SPINNING, 0);
-    } else if (second_look && !dispatched && !found && loop_is_listening(loop)) {
+    } else if (second_look && !called && !found && loop_is_listening(loop)) {
+        /* A call may have been a bell, whose sender has cleared our wish for the next one. */
         settle(duty, STANCE_LISTENING, NEVER);
     } else {
         loop_listen(loop, true);

@@ -242,3 +242,27 @@ TEST(message_is_acknowledged_past_a_flood_though_its_qp_is_destroyed, BARE | IB 
     side_kill(a);
     side_kill(b);
 }
+
+/* The first message rings a bell, and the program takes it before the device's thread can. That
+ * thread must then ask for the next bell, also if it was just about to sleep for good. */
+TEST(message_needs_no_poll_after_the_program_has_answered_a_bell, IB | SAME_HOST)
+{
+    connect_pair(a, b, IBV_QPT_UD);
+    for (uint32_t round = 0; round < 150; round++) {
+        uint32_t before = query_port(b).qkey_viol_cntr;
+
+        post_recv(b, .length = KIB);
+        for (uint64_t end = now_ns() + 1900000 + round % 50 * UINT64_C(5000); now_ns() < end;)
+            continue;
+        post_send(a, IBV_WR_SEND, .length = 8);
+        post_recv(b, .length = KIB);
+        expect_recv(b, IBV_WC_SUCCESS);
+        usleep(200);
+        post_send(a, IBV_WR_SEND, .length = 8, .qkey = QKEY + 1);
+        wait_until(query_port(b).qkey_viol_cntr > before);
+        post_send(a, IBV_WR_SEND, .length = 8);
+        expect_recv(b, IBV_WC_SUCCESS);
+        for (int i = 0; i < 3; i++)
+            expect_send(a, IBV_WC_SUCCESS);
+    }
+}
