@@ -251,7 +251,10 @@ static void play_subject(struct trial *trial)
     failure_disarm();
     end_shortage();
     pause_between_attempts(lines[BETWEEN]);
-    if (trial->gave_up || trial->failure.error == ENOSPC)
+    /* Without a capture, writev writes only explanations, and one that is lost cannot say why. */
+    bool disk_was_full = trial->failure.error == ENOSPC &&
+                         (trial->capture >= 0 || strcmp(trial->failure.call, "writev") != 0);
+    if (trial->gave_up || disk_was_full)
         assert_cause_is_named();
     assert_old_connection_works();
     /* As often as in a trial with a shortage, since --strict keeps a trace of each region. */
