@@ -14,7 +14,7 @@ _softhca_offer_value() {
     local option=$1 help=$2
     case $option in
     --link) _softhca_offer -W 'roce ib iwarp' ;;
-    --abi) _softhca_offer -W 'mlx4 pvrdma' ;;
+    --abi) _softhca_offer -W "$(sed -n 's/.*for its provider://p' <<<"$help")" ;;
     --without) _softhca_offer -W 'atomics srq uc ud xrc odp windows inline extended' ;;
     --mpi) _softhca_offer -W 'ucx ofi none' ;;
     --format) _softhca_offer -W 'sh docker mpirun plain' ;;

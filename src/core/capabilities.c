@@ -8,19 +8,6 @@
 #include "core/dm.h"
 #include "core/multicast.h"
 
-/* A locally administered OUI, which no vendor can be assigned. */
-#define VENDOR_ID 0x025348U
-#define PART_ID   0x5348U
-
-/* Mellanox's adapters report their maker's OUI, and VMware's its PCI vendor ID. */
-static const struct {
-    uint32_t vendor_id, part_id;
-} models[] = {
-    [ABI_NATIVE] = {VENDOR_ID, PART_ID},
-    [ABI_MLX4] = {0x02c9, 0x1003},
-    [ABI_PVRDMA] = {0x15ad, 0x0820},
-};
-
 /* The processes of a host agree on it, and hosts differ. Its last byte numbers devices and ports.
  */
 static uint64_t make_guid(const struct host *host, uint32_t index)
@@ -28,7 +15,7 @@ static uint64_t make_guid(const struct host *host, uint32_t index)
     uint64_t halves[2];
     memcpy(halves, &host->primary, sizeof(halves));
     uint64_t state = halves[0] ^ halves[1];
-    return (uint64_t)VENDOR_ID << 40 | (random_next(&state) & 0xffffffff00) | index << 4;
+    return (uint64_t)SOFTHCA_OUI << 40 | (random_next(&state) & 0xffffffff00) | index << 4;
 }
 
 int device_init(struct device *device, struct hca *hca, uint32_t index)
@@ -37,8 +24,8 @@ int device_init(struct device *device, struct hca *hca, uint32_t index)
                               .index = index,
                               .guid = make_guid(&hca->host, index),
                               .system_image_guid = make_guid(&hca->host, 0),
-                              .vendor_id = models[hca->settings.abi].vendor_id,
-                              .part_id = models[hca->settings.abi].part_id,
+                              .vendor_id = settings_adapter(&hca->settings)->vendor_id,
+                              .part_id = settings_adapter(&hca->settings)->pci.device,
                               .speed = link_speed_of(&hca->settings),
                               .port_count = (uint8_t)hca->settings.ports};
     list_init(&device->contexts);

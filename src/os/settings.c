@@ -47,34 +47,34 @@ static int parse_name(char *name, size_t size, const char *text)
     return 0;
 }
 
+static const char *const link_words[] = {
+    [LINK_ROCE] = "roce", [LINK_IB] = "ib", [LINK_IWARP] = "iwarp", NULL};
+
 static int parse_link(struct settings *settings, const char *text)
 {
-    static const char *const words[] = {
-        [LINK_ROCE] = "roce", [LINK_IB] = "ib", [LINK_IWARP] = "iwarp", NULL};
-    int place = find_word(words, text);
+    int place = find_word(link_words, text);
     if (place < 0)
         return refuse(EINVAL, "\"%s\" is not roce, ib or iwarp", text);
     settings->link = (enum link_kind)place;
     return 0;
 }
 
+/* NAME or NAME:VERSION. */
 static int parse_abi(struct settings *settings, const char *text)
 {
-    static const char *const words[] = {
-        [ABI_NATIVE] = "native", [ABI_MLX4] = "mlx4", [ABI_PVRDMA] = "pvrdma", NULL};
-    static const char versioned[] = "mlx4:";
-    if (strncmp(text, versioned, strlen(versioned)) == 0) {
-        settings->abi = ABI_MLX4;
-        if (parse_count(&settings->abi_version, text + strlen(versioned), 2, 4))
-            return refuse(EINVAL, "the version of mlx4: %s", cause_text());
+    size_t length = strcspn(text, ":");
+    for (enum adapter_abi abi = 0; abi < ABI_COUNT; abi++) {
+        const struct adapter_model *adapter = &adapter_table[abi];
+        if (strlen(adapter->name) != length || strncasecmp(adapter->name, text, length) != 0)
+            continue;
+        settings->abi = abi;
+        settings->abi_version = 0;
+        if (text[length] && parse_count(&settings->abi_version, text + length + 1,
+                                        adapter->oldest_version, adapter->newest_version))
+            return refuse(EINVAL, "the version of %s: %s", adapter->name, cause_text());
         return 0;
     }
-    int place = find_word(words, text);
-    if (place < 0)
-        return refuse(EINVAL, "\"%s\" is not native, mlx4, mlx4:VERSION or pvrdma", text);
-    settings->abi = (enum adapter_abi)place;
-    settings->abi_version = 0;
-    return 0;
+    return refuse(EINVAL, "\"%s\" is not one of native" ADAPTER_NAMES, text);
 }
 
 static int parse_mpi(struct settings *settings, const char *text)
@@ -209,8 +209,8 @@ static int parse_timeout(struct settings *settings, const char *text)
 const struct setting setting_table[] = {
     {"link", "SOFTHCA_LINK", "roce|ib|iwarp", .parse = parse_link,
      .help = "the kind of device (default roce)"},
-    {"abi", "SOFTHCA_ABI", "mlx4[:N]|pvrdma", .parse = parse_abi,
-     .help = "appear as that adapter, driven by its stock provider"},
+    {"abi", "SOFTHCA_ABI", "NAME[:VERSION]", .parse = parse_abi,
+     .help = "play an adapter for its provider:" ADAPTER_NAMES},
     {"fabric", "SOFTHCA_FABRIC", "NAME", .parse = parse_fabric,
      .help = "meet only processes of the same fabric"},
     {"netdev", "SOFTHCA_NETDEV", "NAME", .parse = parse_netdev,
@@ -273,8 +273,8 @@ int setting_apply(const struct setting *setting, struct settings *settings, cons
 
 uint32_t settings_abi_version(const struct settings *settings)
 {
-    static const uint32_t newest[] = {[ABI_NATIVE] = 1, [ABI_MLX4] = 4, [ABI_PVRDMA] = 3};
-    return settings->abi_version ? settings->abi_version : newest[settings->abi];
+    return settings->abi_version ? settings->abi_version
+                                 : settings_adapter(settings)->newest_version;
 }
 
 void settings_init(struct settings *settings)
@@ -288,10 +288,10 @@ static int check_combination(const struct settings *settings)
 {
     if (settings->wire && settings->local)
         return refuse(EINVAL, "--wire needs a network port, which --local forbids");
-    if (settings->abi != ABI_NATIVE && settings->link == LINK_IWARP)
-        return refuse(EINVAL, "no adapter of --abi speaks iWARP");
-    if (settings->abi == ABI_PVRDMA && settings->link != LINK_ROCE)
-        return refuse(EINVAL, "--abi pvrdma is a RoCE adapter, and takes no other --link");
+    const struct adapter_model *adapter = settings_adapter(settings);
+    if (!(adapter->links >> settings->link & 1))
+        return refuse(EINVAL, "--abi %s is an adapter that has no --link %s", adapter->name,
+                      link_words[settings->link]);
     return 0;
 }
 

@@ -4,23 +4,12 @@
 #include <net/if.h>
 
 #include "base/util.h"
+#include "os/adapters.h"
 
 #define FABRIC_NAME_MAX 48
 #define MAX_DEVICES     8
 #define MAX_PORTS       4
 #define MAX_MESSAGE     (1U << 30)
-
-enum link_kind {
-    LINK_ROCE,
-    LINK_IB,
-    LINK_IWARP,
-};
-
-enum adapter_abi {
-    ABI_NATIVE,
-    ABI_MLX4,
-    ABI_PVRDMA,
-};
 
 /* Which library an MPI is told to use (cli/mpi.h). */
 enum mpi_kind {
@@ -115,6 +104,11 @@ extern const size_t setting_count;
 
 /* Fails with -EINVAL and a cause that does not name the option. */
 int setting_apply(const struct setting *setting, struct settings *settings, const char *text);
+
+static inline const struct adapter_model *settings_adapter(const struct settings *settings)
+{
+    return &adapter_table[settings->abi];
+}
 
 /* The version of the driver's ABI that the device offers. */
 uint32_t settings_abi_version(const struct settings *settings);

@@ -98,7 +98,7 @@ static void a_bad_value_is_refused_with_its_variable_and_cause(void **state)
     static const char *const cases[][3] = {
         {"SOFTHCA_LINK", "token-ring", "is not roce, ib or iwarp"},
         {"SOFTHCA_ABI", "mlx4:5", "5 is not from 2 to 4"},
-        {"SOFTHCA_ABI", "pvrdma:1", "is not native"},
+        {"SOFTHCA_ABI", "pvrdma:1", "the version of pvrdma"},
         {"SOFTHCA_FABRIC", "a/b", "no space or slash"},
         {"SOFTHCA_FABRIC", "0123456789012345678901234567890123456789012345678", "longer than 48"},
         {"SOFTHCA_NETDEV", "0123456789abcdef", "longer than 15"},
@@ -130,7 +130,7 @@ static void options_that_contradict_are_refused(void **state)
     clear_variables(state);
     load_with("SOFTHCA_ABI", "mlx4");
     setenv("SOFTHCA_LINK", "iwarp", true);
-    assert_refused("iWARP");
+    assert_refused("no --link iwarp");
 }
 
 static void every_limit_can_be_lowered(void **state)

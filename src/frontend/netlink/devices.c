@@ -101,9 +101,6 @@ struct chardev {
 static int find_chardev(const struct netlink_request *request, const struct device *device,
                         struct chardev *found)
 {
-    static const uint32_t drivers[] = {[ABI_NATIVE] = RDMA_DRIVER_UNKNOWN,
-                                       [ABI_MLX4] = RDMA_DRIVER_MLX4,
-                                       [ABI_PVRDMA] = RDMA_DRIVER_VMW_PVRDMA};
     const struct settings *settings = &request->hca->settings;
     char type[sizeof("rdma_cm") + 1];
     netlink_get_text(request->attributes, RDMA_NLDEV_ATTR_CHARDEV_TYPE, type, sizeof(type));
@@ -116,8 +113,9 @@ static int find_chardev(const struct netlink_request *request, const struct devi
     uint32_t unit = device->index;
     bool umad = strcmp(type, "umad") == 0;
     if (strcmp(type, "uverbs") == 0) {
-        *found = (struct chardev){"", INFINIBAND_MAJOR, UVERBS_MINOR + unit,
-                                  settings_abi_version(settings), drivers[settings->abi]};
+        *found =
+            (struct chardev){"", INFINIBAND_MAJOR, UVERBS_MINOR + unit,
+                             settings_abi_version(settings), settings_adapter(settings)->driver_id};
     } else if ((umad || strcmp(type, "issm") == 0) && settings->link == LINK_IB) {
         const struct port *port = named_port(request, device);
         if (!port)

@@ -13,21 +13,10 @@
 #define RESOURCE_COUNT     7
 #define NODES              "/sys/devices/system/node/"
 
-struct card {
-    uint16_t vendor, device, subsystem_vendor, subsystem_device;
-    uint32_t class;
-};
-
-/* Stock providers claim a card by these numbers, and none claims softhca's own. */
-static struct card card_of(const struct sysfs_place *place)
+static struct pci_identity card_of(const struct sysfs_place *place)
 {
-    static const struct card cards[] = {
-        [ABI_NATIVE] = {0x5348, 0x5348, 0x5348, 0x5348, 0x020000},
-        [ABI_MLX4] = {0x15b3, 0x1003, 0x15b3, 0x0050, 0x028000},
-        [ABI_PVRDMA] = {0x15ad, 0x0820, 0x15ad, 0x0001, 0x0c0600},
-    };
     const struct settings *settings = &place->device->hca->settings;
-    struct card card = cards[settings->abi];
+    struct pci_identity card = settings_adapter(settings)->pci;
     if (settings->abi == ABI_NATIVE && settings->link == LINK_IB)
         card.class = 0x020700;
     return card;
@@ -69,7 +58,7 @@ SHOW_NUMBER(class, "0x%06x")
 
 static int show_modalias(const struct sysfs_place *place, char *text)
 {
-    struct card card = card_of(place);
+    struct pci_identity card = card_of(place);
     return sysfs_print(text, "pci:v%08Xd%08Xsv%08Xsd%08Xbc%02Xsc%02Xi00", card.vendor, card.device,
                        card.subsystem_vendor, card.subsystem_device, card.class >> 16,
                        card.class >> 8 & 0xff);
@@ -77,7 +66,7 @@ static int show_modalias(const struct sysfs_place *place, char *text)
 
 static int show_uevent(const struct sysfs_place *place, char *text)
 {
-    struct card card = card_of(place);
+    struct pci_identity card = card_of(place);
     char name[SYSFS_NAME_SIZE];
     sysfs_card_name(place->device, name);
     return sysfs_print(
@@ -88,7 +77,7 @@ static int show_uevent(const struct sysfs_place *place, char *text)
 /* The header of configuration space, which is all that Linux lets an ordinary user read. */
 static int show_configuration(const struct sysfs_place *place, char *text)
 {
-    struct card card = card_of(place);
+    struct pci_identity card = card_of(place);
     const uint32_t words[CONFIGURATION_SIZE / sizeof(uint32_t)] = {
         [0] = htole32((uint32_t)card.device << 16 | card.vendor),
         [2] = htole32(card.class << 8),

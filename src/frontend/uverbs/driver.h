@@ -61,7 +61,9 @@ struct driver {
     uint32_t max_qp_wr, max_srq_wr, max_srq_sge, max_cqe;
     uint64_t timestamp_mask; /* 0 if its completions have no time. */
     bool multicast;
-    size_t cq_size; /* Of its own structure that begins with a struct uverbs_cq. */
+    uint32_t
+        doorbell_pages; /* What mmap() of the file can reach. A page costs nothing until used. */
+    size_t cq_size;     /* Of its own structure that begins with a struct uverbs_cq. */
 
     void (*describe_context)(const struct uverbs_file *file, struct driver_data *data);
 
@@ -95,7 +97,8 @@ struct driver {
     void (*skip_arm)(struct uverbs_cq *cq);
 };
 
-extern const struct driver mlx4_driver, pvrdma_driver;
+#define DECLARE_DRIVER(NAME, name, ...) extern const struct driver name##_driver;
+FOR_EACH_ADAPTER(DECLARE_DRIVER)
 
 /* Copies the driver's request, which must have at least `size` bytes. */
 int driver_request(const struct driver_data *data, void *request, size_t size);

@@ -13,15 +13,18 @@
 #include "os/libc.h"
 #include "os/memory.h"
 
-static const struct driver *const drivers[] = {
-    [ABI_MLX4] = &mlx4_driver,
-    [ABI_PVRDMA] = &pvrdma_driver,
-};
+#define ENTRY(NAME, name, ...) [ABI_##NAME] = &name##_driver,
+static const struct driver *const drivers[ABI_COUNT] = {FOR_EACH_ADAPTER(ENTRY)};
+
+static size_t doorbells_size(const struct uverbs_file *file)
+{
+    return file->driver->doorbell_pages * file->page_size;
+}
 
 /* The program's descriptor is the memory of the doorbells, so that its mmap() needs no help. */
 static int open_doorbells(struct uverbs_file *file)
 {
-    size_t size = DOORBELL_PAGES * file->page_size;
+    size_t size = doorbells_size(file);
     int kept = memory_create_shared("softhca-doorbells", size);
     if (kept < 0)
         return kept;
@@ -111,7 +114,7 @@ static void file_release(void *state)
     event_queue_put(file->events);
     hca_unlock(hca);
     table_free(&file->handles);
-    munmap(file->doorbells, DOORBELL_PAGES * file->page_size);
+    munmap(file->doorbells, doorbells_size(file));
     free(file);
 }
 

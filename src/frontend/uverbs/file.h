@@ -3,9 +3,6 @@
 
 #include "device/device.h"
 
-/* The doorbell page, then mlx4's BlueFlame page. */
-#define DOORBELL_PAGES 2
-
 struct driver;
 struct event_queue;
 

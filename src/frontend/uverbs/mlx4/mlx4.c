@@ -209,6 +209,7 @@ const struct driver mlx4_driver = {
     .max_cqe = (1U << 22) - 1,
     .timestamp_mask = (UINT64_C(1) << 48) - 1,
     .multicast = true,
+    .doorbell_pages = 2, /* The second is for BlueFlame. */
     .cq_size = sizeof(struct mlx4_cq),
     .describe_context = describe_context,
     .map_cq = mlx4_map_cq,

@@ -195,6 +195,7 @@ const struct driver pvrdma_driver = {
     .max_srq_wr = 1U << 20,
     .max_srq_sge = MAX_SGE,
     .max_cqe = 1U << 22,
+    .doorbell_pages = 1,
     .cq_size = sizeof(struct uverbs_cq),
     .describe_context = describe_context,
     .map_cq = map_cq,

@@ -1,0 +1,54 @@
+/* The adapters that --abi can play. Each is one entry here and one folder of frontend/uverbs, which
+ * defines `const struct driver NAME_driver`. */
+#pragma once
+
+#include <rdma/ib_user_ioctl_verbs.h>
+
+#include "base/util.h"
+
+enum link_kind {
+    LINK_ROCE,
+    LINK_IB,
+    LINK_IWARP,
+};
+
+/* Stock providers, and UCX, claim a card by these numbers. */
+struct pci_identity {
+    uint16_t vendor, device, subsystem_vendor, subsystem_device;
+    uint32_t class;
+};
+
+struct adapter_model {
+    const char *name;
+    uint32_t oldest_version, newest_version; /* Of its driver's ABI. */
+    uint32_t links;                          /* A bit for each enum link_kind. */
+    uint32_t vendor_id; /* What ibv_query_device reports: the maker's OUI, or its PCI vendor ID. */
+    struct pci_identity pci;
+    enum rdma_driver_id driver_id;
+};
+
+/* A locally administered OUI, which no vendor can be assigned. */
+#define SOFTHCA_OUI 0x025348U
+
+/* clang-format off */
+#define FOR_EACH_ADAPTER(ENTRY)                                                                    \
+    ENTRY(MLX4, mlx4, .oldest_version = 2, .newest_version = 4,                                    \
+          .links = 1U << LINK_ROCE | 1U << LINK_IB, .driver_id = RDMA_DRIVER_MLX4,                 \
+          .vendor_id = 0x02c9, .pci = {0x15b3, 0x1003, 0x15b3, 0x0050, 0x028000})                  \
+    ENTRY(PVRDMA, pvrdma, .oldest_version = 3, .newest_version = 3,                                \
+          .links = 1U << LINK_ROCE, .driver_id = RDMA_DRIVER_VMW_PVRDMA,                           \
+          .vendor_id = 0x15ad, .pci = {0x15ad, 0x0820, 0x15ad, 0x0001, 0x0c0600})
+
+#define ADAPTER_CONSTANT(NAME, name, ...) ABI_##NAME,
+enum adapter_abi {
+    ABI_NATIVE, /* softhca's own device, which no provider claims. */
+    FOR_EACH_ADAPTER(ADAPTER_CONSTANT)
+    ABI_COUNT
+};
+/* clang-format on */
+
+/* Their names, each after a space. */
+#define ADAPTER_WORD(NAME, name, ...) " " #name
+#define ADAPTER_NAMES                 FOR_EACH_ADAPTER(ADAPTER_WORD)
+
+extern const struct adapter_model adapter_table[ABI_COUNT];
