@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "core/indirect.h"
 #include "core/strict/strict.h"
 #include "os/memory.h"
 
@@ -111,7 +112,7 @@ static struct extent locate(const struct mr *mr, uint64_t offset)
     return (struct extent){extent->address + offset, extent->length - offset};
 }
 
-static OUT_OF_LINE bool copy_guarded(struct mr *mr, uint64_t offset, uint8_t *bytes,
+static bool copy_region(struct mr *mr, uint64_t offset, uint8_t *bytes,
                                      uint32_t length, bool into_region)
 {
     if (mr->backing == MR_NULL) {
@@ -131,6 +132,19 @@ static OUT_OF_LINE bool copy_guarded(struct mr *mr, uint64_t offset, uint8_t *by
         offset += part;
         bytes += part;
         length -= part;
+    }
+    return true;
+}
+
+static OUT_OF_LINE bool copy_guarded(struct mr *mr, uint64_t offset, uint8_t *bytes,
+                                     uint32_t length, bool into_region)
+{
+    for (uint32_t done = 0; done < length;) {
+        struct place place = {mr, offset + done, length - done};
+        if (!indirect_resolve(&place, into_region) ||
+            !copy_region(place.mr, place.offset, bytes + done, place.length, into_region))
+            return false;
+        done += place.length;
     }
     return true;
 }
@@ -196,9 +210,12 @@ bool buffer_write(const struct buffer *buffer, const void *source)
 bool buffer_update(const struct buffer *buffer, word_update *update, void *argument)
 {
     const struct segment *segment = &buffer->segments[0];
-    struct mr *mr = segment->mr;
-    struct extent word = locate(mr, segment->offset);
-    if (mr->owner || word.length < 8 || word.address % 8 != 0) {
+    struct place place = {segment->mr, segment->offset, 8};
+    if (!indirect_resolve(&place, true))
+        return false;
+    struct mr *mr = place.mr;
+    struct extent word = mr->extents ? locate(mr, place.offset) : (struct extent){0};
+    if (mr->owner || place.length < 8 || word.length < 8 || word.address % 8 != 0) {
         cause_set("the 8 bytes under key %#x are not an aligned word of this process",
                   segment->key);
         return false;
@@ -206,9 +223,9 @@ bool buffer_update(const struct buffer *buffer, word_update *update, void *argum
     if (mr->object.strict)
         strict_note_write(mr, (struct extent){word.address, 8});
     if (mr->backing == MR_PINNED)
-        return mr_note_reach(mr, pin_update(mr->pin, segment->offset, update, argument),
+        return mr_note_reach(mr, pin_update(mr->pin, place.offset, update, argument),
                              word.address);
-    if (!segment->bytes && memory_populate(word.address, 8, true) != 0)
+    if (mr->backing != MR_DIRECT && memory_populate(word.address, 8, true) != 0)
         return false;
     update((uint64_t *)word.address, argument);
     return true;

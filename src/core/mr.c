@@ -232,8 +232,7 @@ static void install(struct mr *mr, const struct mr_attr *attr,
         strict_check_memlock(hca);
 }
 
-/* A region with keys and no memory yet. */
-static int create(struct pd *pd, struct mr **result)
+int mr_create_empty(struct pd *pd, struct mr **result)
 {
     struct mr *mr = object_create(pd->object.context, OBJECT_MR, sizeof(*mr));
     if (!mr)
@@ -258,7 +257,7 @@ int mr_register(struct pd *pd, const struct mr_attr *attr, struct mr **mr)
     object_drop(&pd->object);
     if (error)
         return error;
-    error = create(pd, mr);
+    error = mr_create_empty(pd, mr);
     if (error) {
         discard(&translation);
         return error;
@@ -271,8 +270,9 @@ static int check_reregistration(const struct mr *mr, int flags, const struct pd 
 {
     if (flags == 0 || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
         return refuse(EINVAL, "flags %#x do not say what to change", flags);
-    if (mr->dm || mr->backing == MR_NULL)
-        return refuse(EOPNOTSUPP, "a null or device-memory region cannot be registered again");
+    if (mr->dm || mr->backing == MR_NULL || mr->backing == MR_INDIRECT)
+        return refuse(EOPNOTSUPP,
+                      "a null, indirect or device-memory region cannot be registered again");
     if (!pd)
         return refuse(EINVAL, "no new PD is given");
     int error = object_check_context(&pd->object, mr->object.context);
@@ -322,7 +322,7 @@ void mr_lose_owner(struct mr *mr)
 
 int mr_register_null(struct pd *pd, struct mr **result)
 {
-    int error = create(pd, result);
+    int error = mr_create_empty(pd, result);
     if (error)
         return error;
     struct mr *mr = *result;
@@ -344,6 +344,7 @@ int mr_deregister(struct mr *mr)
     drop_translation(mr);
     object_drop(&mr->key.pd->object);
     object_drop((struct object *)mr->dm);
+    free(mr->indirection);
     object_destroy(&mr->object);
     return 0;
 }

@@ -10,6 +10,7 @@ enum mr_backing {
     MR_GUARDED, /* On demand, or another process's. The kernel copies, so a missing page is an
                    error. */
     MR_NULL,    /* Reads as zeros, and discards what is written. */
+    MR_INDIRECT, /* Pieces of other regions (core/indirect.h). */
 };
 
 struct mr {
@@ -23,6 +24,7 @@ struct mr {
     struct pin *pin; /* NULL unless it is MR_DIRECT or MR_PINNED. */
     uint64_t locked_bytes;
     struct dm *dm;
+    struct indirection *indirection; /* Only MR_INDIRECT has one. */
 };
 
 /* A region's bytes are its extents end to end, and the first has the address `iova`.
@@ -55,6 +57,9 @@ void mr_lose_owner(struct mr *mr);
 
 /* Takes note of how a pinned region's bytes were reached, and returns whether they were. */
 COLD bool mr_note_reach(struct mr *mr, enum reach reach, uint64_t address);
+
+/* For the rest of the core: a region with keys and no memory yet. */
+int mr_create_empty(struct pd *pd, struct mr **mr);
 
 int mr_register_null(struct pd *pd, struct mr **mr);
 int mr_deregister(struct mr *mr);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "core/indirect.h"
 #include "core/qp.h"
 
 #define REMOTE_WRITING (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -106,7 +107,7 @@ bool mw_bind(struct qp *qp, const struct mw_binding *binding)
     return true;
 }
 
-OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number)
+OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number, bool by_peer)
 {
     struct hca *hca = object_hca(&pd->object);
     struct key *key = key_find(hca, number);
@@ -122,6 +123,8 @@ OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_
         mw_unbind(key->mw);
         return FLAW_NONE;
     }
+    if (!key->mw && key_region(key)->indirection)
+        return indirect_invalidate(key_region(key), by_peer);
     cause_set("key %#x is of a %s, which cannot be invalidated as a type 2 window can", number,
               key->mw ? "type 1 window" : "registered region");
     return FLAW_CANNOT_INVALIDATE;

@@ -106,10 +106,12 @@ static bool execute_locally(struct qp *qp, const struct request *request)
 {
     if (request->opcode == IBV_WR_BIND_MW)
         return mw_bind(qp, &request->binding);
+    if (request->opcode == OPCODE_CHANGE_KEY)
+        return indirect_change(qp->init.pd, (const struct key_change *)request->sges);
     /* Some adapters let only the QP that has bound a window invalidate it. */
     const struct qp *only_qp = qp->object.strict ? qp : NULL;
     return request->opcode == OPCODE_EMPTY ||
-           key_invalidate(qp->init.pd, only_qp, request->immediate) == FLAW_NONE;
+           key_invalidate(qp->init.pd, only_qp, request->immediate, false) == FLAW_NONE;
 }
 
 /* For a request that sends nothing, once it is the oldest. */
@@ -198,13 +200,36 @@ void requester_describe(const struct request *request, struct fragment *fragment
     }
 }
 
+/* The whole message of a request that has inline data among its gather entries. */
+static OUT_OF_LINE enum flaw mixed_buffer(const struct qp *qp, const struct request *request,
+                                          struct buffer *buffer)
+{
+    uint32_t keyed = 0;
+    for (uint32_t i = 0; i < request->sge_count; i++)
+        keyed += request->sges[i].length;
+    enum flaw flaw = buffer_from_sges(buffer, qp->init.pd, request->sges, 0, keyed, 0);
+    const struct insertion *insertion = (const void *)&request->sges[request->sge_count];
+    while (!flaw && insertion->length > 0) {
+        struct segment *segment = &buffer->segments[insertion->index];
+        memmove(segment + 1, segment, (buffer->count++ - insertion->index) * sizeof(*segment));
+        *segment = (struct segment){.bytes = (uint8_t *)insertion->bytes, .length = insertion->length};
+        insertion = (const void *)((const uint8_t *)insertion + insertion_size(insertion->length));
+    }
+    return flaw;
+}
+
 enum flaw requester_buffer(const struct qp *qp, const struct request *request, uint32_t offset,
                            uint32_t length, struct buffer *buffer)
 {
-    if (request->flags & IBV_SEND_INLINE) {
+    if (!(request->flags & (IBV_SEND_INLINE | REQUEST_MIXED)))
+        return buffer_from_sges(buffer, qp->init.pd, request->sges, offset, length,
+                                request_fetches(request) ? hca_rules(qp->hca)->read_sink_access : 0);
+    if (likely(request->flags & IBV_SEND_INLINE)) {
         buffer_from_memory(buffer, (const uint8_t *)request->sges + offset, length);
         return FLAW_NONE;
     }
-    return buffer_from_sges(buffer, qp->init.pd, request->sges, offset, length,
-                            request_fetches(request) ? hca_rules(qp->hca)->read_sink_access : 0);
+    enum flaw flaw = mixed_buffer(qp, request, buffer);
+    if (!flaw)
+        buffer_slice(buffer, buffer, offset, length);
+    return flaw;
 }

@@ -123,7 +123,7 @@ static enum verdict take_send(struct qp *qp, const struct fragment *fragment, ui
         return verdict;
     if (unlikely(fragment->flags & FRAGMENT_INVALIDATE)) {
         enum flaw flaw =
-            key_invalidate(request_domain(qp, qp->inbound.srq), qp, fragment->immediate);
+            key_invalidate(request_domain(qp, qp->inbound.srq), qp, fragment->immediate, true);
         if (flaw)
             return request_reject(qp, VERDICT_ACCESS, flaw, IBV_WC_MW_BIND_ERR);
     }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/invariant.h"
 #include "core/fault.h"
 #include "core/qp.h"
 #include "core/strict/strict.h"
@@ -26,6 +27,7 @@ const struct opcode_facts opcode_facts[OPCODE_COUNT] = {
                               IBV_WC_SEND},
     [IBV_WR_TSO] = {"TSO", OPERATION_SEND, 0, IBV_WC_TSO},
     [OPCODE_EMPTY] = {"driver's own request", OPERATION_COUNT, 0, IBV_WC_DRIVER1},
+    [OPCODE_CHANGE_KEY] = {"key configuration", OPERATION_COUNT, 0, IBV_WC_DRIVER1},
     [IBV_WR_ATOMIC_WRITE] = {"ATOMIC_WRITE", OPERATION_ATOMIC_WRITE, 0, IBV_WC_ATOMIC_WRITE},
 };
 
@@ -61,6 +63,21 @@ int send_queue_resize(struct qp *qp, const struct ibv_qp_cap *cap)
     free(queue->slots);
     *queue = resized;
     return 0;
+}
+
+int send_queue_widen(struct qp *qp, uint32_t sge_count, uint32_t inline_length)
+{
+    struct ibv_qp_cap cap = qp->attr.cap;
+    if (likely(sge_count <= cap.max_send_sge && inline_length <= cap.max_inline_data))
+        return 0;
+    if (qp->sq.done != qp->sq.posted)
+        return -EAGAIN;
+    cap.max_send_sge = max_u32(cap.max_send_sge, sge_count);
+    cap.max_inline_data = max_u32(cap.max_inline_data, (uint32_t)align_up(inline_length, 64));
+    int error = send_queue_resize(qp, &cap);
+    if (!error)
+        qp->attr.cap = cap;
+    return error;
 }
 
 static COLD int refuse_for_room(const struct qp *qp)
@@ -137,7 +154,31 @@ static int store_inline(const struct qp *qp, const struct ibv_send_wr *wr, struc
     return 0;
 }
 
-static int store_list(const struct qp *qp, const struct ibv_send_wr *wr, struct request *request)
+static OUT_OF_LINE void store_mixed(const struct ibv_send_wr *wr, uint64_t keyless,
+                                    struct request *request)
+{
+    uint32_t count = (uint32_t)wr->num_sge;
+    uint8_t *end = (uint8_t *)&request->sges[count - (uint32_t)__builtin_popcountll(keyless)];
+    uint64_t length = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const struct ibv_sge *sge = &wr->sg_list[i];
+        length += sge->length;
+        if (!(keyless >> i & 1)) {
+            request->sges[request->sge_count++] = *sge;
+            continue;
+        }
+        struct insertion *insertion = (struct insertion *)end;
+        *insertion = (struct insertion){(uint16_t)i, (uint16_t)sge->length};
+        memcpy(insertion->bytes, (const void *)sge->addr, sge->length);
+        end += insertion_size(sge->length);
+    }
+    *(struct insertion *)end = (struct insertion){0};
+    request->flags |= REQUEST_MIXED;
+    request->length = (uint32_t)min_u64(length, UINT32_MAX);
+}
+
+static int store_list(const struct qp *qp, const struct ibv_send_wr *wr, uint64_t keyless,
+                      struct request *request)
 {
     /* Adapters ignore the flag on a request that brings data back. */
     if (request_fetches(request))
@@ -147,6 +188,10 @@ static int store_list(const struct qp *qp, const struct ibv_send_wr *wr, struct 
     if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
         return refuse(EINVAL, "num_sge is %d, and QP %#x was made with a max_send_sge of %u",
                       wr->num_sge, qp->number, qp->attr.cap.max_send_sge);
+    if (unlikely(keyless)) {
+        store_mixed(wr, keyless, request);
+        return 0;
+    }
     uint64_t length = 0;
     for (int i = 0; i < wr->num_sge; i++) {
         request->sges[i] = wr->sg_list[i];
@@ -257,7 +302,7 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct reque
     request->immediate = wr->invalidate_rkey;
     request->srq_number = wr->qp_type.xrc.remote_srqn;
     if (request->operation != OPERATION_COUNT)
-        error = store_list(qp, wr, request);
+        error = store_list(qp, wr, objects->keyless, request);
     if (!error)
         error = store_operands(qp, wr, objects, request);
     if (unlikely(error))
@@ -287,6 +332,19 @@ int qp_post_empty(struct qp *qp, uint64_t wr_id, unsigned flags)
     if (error)
         return error;
     begin_request(qp, wr_id, OPCODE_EMPTY, flags);
+    enqueue(qp, NULL);
+    return 0;
+}
+
+int qp_post_key_change(struct qp *qp, uint64_t wr_id, unsigned flags,
+                       const struct key_change *change)
+{
+    invariant(key_change_size(change) <= qp->attr.cap.max_inline_data);
+    int error = check_room(qp);
+    if (error)
+        return error;
+    memcpy(begin_request(qp, wr_id, OPCODE_CHANGE_KEY, flags)->sges, change,
+           key_change_size(change));
     enqueue(qp, NULL);
     return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/ah.h"
+#include "core/indirect.h"
 #include "core/mw.h"
 
 #define MAX_TSO_HEADER 512
@@ -9,7 +10,24 @@
 
 #define UNNUMBERED   UINT32_MAX
 #define OPCODE_EMPTY IBV_WR_DRIVER1 /* Only qp_post_empty posts it. */
+#define OPCODE_CHANGE_KEY (IBV_WR_DRIVER1 + 1) /* Only qp_post_key_change posts it. */
 #define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
+
+/* Among a request's flags: its list is followed by a struct insertion for each entry that has no
+ * key, and by one of length 0. */
+#define REQUEST_MIXED 0x80U
+
+/* Inline data in the midst of a gather list. The next insertion follows its bytes, aligned. */
+struct insertion {
+    uint16_t index; /* Among all the entries, with and without keys. */
+    uint16_t length;
+    uint8_t bytes[];
+};
+
+static inline uint32_t insertion_size(uint32_t length)
+{
+    return (uint32_t)align_up(sizeof(struct insertion) + length, _Alignof(struct insertion));
+}
 
 /* By enum ibv_wr_opcode. */
 extern const struct opcode_facts {
@@ -66,6 +84,9 @@ struct request_objects {
     const struct ah *ah;
     const struct mw *mw;
     const struct mr *mr;
+    /* A bit for each gather entry that is to be copied now, as inline data is. Then no entry may be
+     * empty, and send_queue_widen must have made room. */
+    uint64_t keyless;
     bool by_verb; /* A bind that comes from ibv_bind_mw, as those of type 1 must. */
 };
 
@@ -82,6 +103,21 @@ COLD void request_doom(struct qp *qp, struct request *request, enum ibv_wc_statu
 
 /* Enqueues a request that does nothing but complete in its turn. `flags` are ibv_send_flags. */
 int qp_post_empty(struct qp *qp, uint64_t wr_id, unsigned flags);
+
+/* Enqueues a request that changes an indirect key in its turn. */
+int qp_post_key_change(struct qp *qp, uint64_t wr_id, unsigned flags,
+                       const struct key_change *change);
+
+/* An adapter's ring takes requests that are larger than its QP was made for. This makes room for
+ * one with that many gather entries, and that many bytes of inline data or of a key's change.
+ * -EAGAIN until the earlier requests are done, since a peer may be reading their inline data. */
+int send_queue_widen(struct qp *qp, uint32_t sge_count, uint32_t inline_length);
+
+/* The `inline_length` that a request with keyless entries needs, at most. */
+static inline uint32_t mixed_size(uint32_t sge_count, uint32_t keyless_length)
+{
+    return keyless_length + (sge_count + 1) * (uint32_t)sizeof(struct ibv_sge);
+}
 
 /* Takes back the last `count` requests, posted since the lock was taken and not yet progressed. */
 void qp_unpost_sends(struct qp *qp, uint32_t count);

@@ -75,10 +75,10 @@ static bool digest_buffer(const struct buffer *buffer, uint64_t *digest)
     return true;
 }
 
-/* Another process's memory, and lists of pages, are left out. */
+/* Another process's memory, lists of pages, and requests with some inline data are left out. */
 static bool find_buffer(const struct qp *qp, const struct request *request, struct buffer *buffer)
 {
-    if (request->length > qp->hca->settings.limits.max_msg_size ||
+    if (request->flags & REQUEST_MIXED || request->length > qp->hca->settings.limits.max_msg_size ||
         requester_buffer(qp, request, 0, request->length, buffer))
         return false;
     for (uint32_t i = 0; i < buffer->count; i++)
