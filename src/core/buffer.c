@@ -112,8 +112,8 @@ static struct extent locate(const struct mr *mr, uint64_t offset)
     return (struct extent){extent->address + offset, extent->length - offset};
 }
 
-static bool copy_region(struct mr *mr, uint64_t offset, uint8_t *bytes,
-                                     uint32_t length, bool into_region)
+static bool copy_region(struct mr *mr, uint64_t offset, uint8_t *bytes, uint32_t length,
+                        bool into_region)
 {
     if (mr->backing == MR_NULL) {
         if (!into_region)
@@ -223,8 +223,7 @@ bool buffer_update(const struct buffer *buffer, word_update *update, void *argum
     if (mr->object.strict)
         strict_note_write(mr, (struct extent){word.address, 8});
     if (mr->backing == MR_PINNED)
-        return mr_note_reach(mr, pin_update(mr->pin, place.offset, update, argument),
-                             word.address);
+        return mr_note_reach(mr, pin_update(mr->pin, place.offset, update, argument), word.address);
     if (mr->backing != MR_DIRECT && memory_populate(word.address, 8, true) != 0)
         return false;
     update((uint64_t *)word.address, argument);

@@ -42,8 +42,8 @@ static struct mr *find_changeable(const struct pd *pd, const struct key_change *
     else if (change->needs_free && key->mr)
         cause_set("key %#x is still valid; invalidate it first", change->key);
     else if (change->layout.count > mr->indirection->capacity)
-        cause_set("key %#x was made for %u entries, not %u", change->key,
-                  mr->indirection->capacity, change->layout.count);
+        cause_set("key %#x was made for %u entries, not %u", change->key, mr->indirection->capacity,
+                  change->layout.count);
     else
         return mr;
     return NULL;
@@ -68,7 +68,8 @@ bool indirect_change(const struct pd *pd, const struct key_change *change)
     struct indirection *indirection = mr->indirection;
     if (layout->count == 0)
         return true;
-    memcpy(&indirection->layout, layout, key_change_size(change) - offsetof(struct key_change, layout));
+    memcpy(&indirection->layout, layout,
+           key_change_size(change) - offsetof(struct key_change, layout));
     indirection->period = 0;
     for (uint32_t i = 0; i < layout->count; i++)
         indirection->period += layout->pieces[i].length;
@@ -102,7 +103,8 @@ static bool descend(struct place *place, bool writes)
 
     struct key_use use = {.key = piece->lkey,
                           .access = writes ? IBV_ACCESS_LOCAL_WRITE : 0,
-                          .address = piece->address + place->offset / period * piece->stride + offset,
+                          .address =
+                              piece->address + place->offset / period * piece->stride + offset,
                           .length = min_u64(place->length, piece->length - offset),
                           .pd = outer->pd};
     const struct hca *hca = object_hca(&outer->pd->object);

@@ -5,11 +5,11 @@
 #include "core/pin.h"
 
 enum mr_backing {
-    MR_DIRECT,  /* One extent of this process, reached with loads and stores. */
-    MR_PINNED,  /* Any other memory that this process has pinned, reached through `pin`. */
-    MR_GUARDED, /* On demand, or another process's. The kernel copies, so a missing page is an
-                   error. */
-    MR_NULL,    /* Reads as zeros, and discards what is written. */
+    MR_DIRECT,   /* One extent of this process, reached with loads and stores. */
+    MR_PINNED,   /* Any other memory that this process has pinned, reached through `pin`. */
+    MR_GUARDED,  /* On demand, or another process's. The kernel copies, so a missing page is an
+                    error. */
+    MR_NULL,     /* Reads as zeros, and discards what is written. */
     MR_INDIRECT, /* Pieces of other regions (core/indirect.h). */
 };
 

@@ -107,7 +107,8 @@ bool mw_bind(struct qp *qp, const struct mw_binding *binding)
     return true;
 }
 
-OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number, bool by_peer)
+OUT_OF_LINE enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number,
+                                     bool by_peer)
 {
     struct hca *hca = object_hca(&pd->object);
     struct key *key = key_find(hca, number);

@@ -23,6 +23,7 @@ void mw_destroy(struct mw *mw);
 /* These run work requests, and give a cause on failure. With `only_qp`, a window that another QP
  * has bound is refused. */
 bool mw_bind(struct qp *qp, const struct mw_binding *binding);
-enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number, bool by_peer);
+enum flaw key_invalidate(const struct pd *pd, const struct qp *only_qp, uint32_t number,
+                         bool by_peer);
 
 void mw_unbind(struct mw *mw);

@@ -212,7 +212,8 @@ static OUT_OF_LINE enum flaw mixed_buffer(const struct qp *qp, const struct requ
     while (!flaw && insertion->length > 0) {
         struct segment *segment = &buffer->segments[insertion->index];
         memmove(segment + 1, segment, (buffer->count++ - insertion->index) * sizeof(*segment));
-        *segment = (struct segment){.bytes = (uint8_t *)insertion->bytes, .length = insertion->length};
+        *segment =
+            (struct segment){.bytes = (uint8_t *)insertion->bytes, .length = insertion->length};
         insertion = (const void *)((const uint8_t *)insertion + insertion_size(insertion->length));
     }
     return flaw;
@@ -223,7 +224,8 @@ enum flaw requester_buffer(const struct qp *qp, const struct request *request, u
 {
     if (!(request->flags & (IBV_SEND_INLINE | REQUEST_MIXED)))
         return buffer_from_sges(buffer, qp->init.pd, request->sges, offset, length,
-                                request_fetches(request) ? hca_rules(qp->hca)->read_sink_access : 0);
+                                request_fetches(request) ? hca_rules(qp->hca)->read_sink_access
+                                                         : 0);
     if (likely(request->flags & IBV_SEND_INLINE)) {
         buffer_from_memory(buffer, (const uint8_t *)request->sges + offset, length);
         return FLAW_NONE;

@@ -8,10 +8,10 @@
 #define MAX_TSO_HEADER 512
 #define MAX_TSO_SIZE   (256U * 1024)
 
-#define UNNUMBERED   UINT32_MAX
-#define OPCODE_EMPTY IBV_WR_DRIVER1 /* Only qp_post_empty posts it. */
+#define UNNUMBERED        UINT32_MAX
+#define OPCODE_EMPTY      IBV_WR_DRIVER1       /* Only qp_post_empty posts it. */
 #define OPCODE_CHANGE_KEY (IBV_WR_DRIVER1 + 1) /* Only qp_post_key_change posts it. */
-#define OPCODE_COUNT (IBV_WR_ATOMIC_WRITE + 1)
+#define OPCODE_COUNT      (IBV_WR_ATOMIC_WRITE + 1)
 
 /* Among a request's flags: its list is followed by a struct insertion for each entry that has no
  * key, and by one of length 0. */
