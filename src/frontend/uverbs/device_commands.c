@@ -59,7 +59,7 @@ static void describe_device(const struct driver *driver, const struct ibv_device
         .max_qp_init_rd_atom = attr->max_qp_init_rd_atom,
         .atomic_cap = attr->atomic_cap,
         .max_mw = flags & IBV_DEVICE_MEM_WINDOW ? attr->max_mw : 0,
-        .max_ah = attr->max_ah,
+        .max_ah = driver->qp_types & 1U << IBV_QPT_UD ? attr->max_ah : 0,
         .max_srq = attr->max_srq,
         .max_srq_wr = min_u32(attr->max_srq_wr, driver->max_srq_wr),
         .max_srq_sge = min_u32(attr->max_srq_sge, driver->max_srq_sge),

@@ -19,7 +19,8 @@ struct driver_data {
 
 struct work_ring {
     struct ring_area entries;
-    uint32_t count; /* A power of two, or 0 if there is no such ring. */
+    uint32_t count; /* 0 if there is no such ring. ring_offset needs a power of two. */
+    uint32_t depth; /* The most requests that it holds: `count`, unless the driver lowers it. */
     uint32_t stride;
     struct ring_area record; /* Where the program and the adapter say how far each has come. */
     uint32_t position;       /* How many entries the adapter has taken or written. */
@@ -61,9 +62,11 @@ struct driver {
     uint32_t max_qp_wr, max_srq_wr, max_srq_sge, max_cqe;
     uint64_t timestamp_mask; /* 0 if its completions have no time. */
     bool multicast;
+    bool polls_without_lock; /* Its provider does, so ibv_poll_cq runs under the adapter's. */
     uint32_t
         doorbell_pages; /* What mmap() of the file can reach. A page costs nothing until used. */
     size_t cq_size;     /* Of its own structure that begins with a struct uverbs_cq. */
+    size_t qp_size, srq_size; /* Likewise, or 0 if it has none. */
 
     void (*describe_context)(const struct uverbs_file *file, struct driver_data *data);
 
@@ -75,6 +78,10 @@ struct driver {
                   const struct driver_data *data);
     /* Sees a new QP's number, and may still refuse it. */
     int (*accept_qp)(const struct qp *qp, struct driver_data *data);
+    /* Optional. Sees a new SRQ. */
+    void (*accept_srq)(struct uverbs_srq *srq, const struct srq *core, struct driver_data *data);
+    /* Optional. Stands in for rings_modify_qp. */
+    int (*modify_qp)(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int mask);
     /* Optional. Moves the CQ to a new ring. */
     int (*resize_cq)(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 

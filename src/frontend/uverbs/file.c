@@ -114,6 +114,7 @@ static void file_release(void *state)
     event_queue_put(file->events);
     hca_unlock(hca);
     table_free(&file->handles);
+    table_free(&file->doorbell_owners);
     munmap(file->doorbells, doorbells_size(file));
     free(file);
 }

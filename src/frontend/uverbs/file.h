@@ -23,6 +23,7 @@ struct uverbs_file {
     struct event_queue *events; /* NULL until the program has asked for its context. */
     struct table handles;
     uint8_t *doorbells;
+    struct table doorbell_owners; /* For an adapter that gives each queue its own. */
     size_t page_size;
     bool detached;        /* Closing, or inherited by a child: its rings may be unmapped. */
     uint64_t completions; /* Ever written to its rings. */
@@ -39,6 +40,8 @@ struct uverbs_object {
     uint32_t events_read;
     uint64_t user_handle; /* What the program calls it in events. */
     struct pin *pins[4];  /* Of its rings and their records: a QP has two of each. */
+    /* Optional: the driver's, for when the handle goes. The core's object is gone by then. */
+    void (*release)(struct uverbs_object *object);
 };
 
 /* Allocates `size` zeroed bytes with a handle. NULL, with a cause, stands for ENOMEM. */

@@ -35,6 +35,8 @@ int handle_finish(struct uverbs_object *object, int error, void *core)
 
 void handle_destroy(struct uverbs_object *object)
 {
+    if (object->release)
+        object->release(object);
     mailbox_withdraw(&object->file->events->mailbox, object);
     table_remove(&object->file->handles, object->handle, 0);
     for (size_t i = 0; i < ARRAY_SIZE(object->pins); i++)

@@ -53,11 +53,8 @@ int command_modify_qp(struct call *call)
     /* What the program put in the ring before this call is posted before it, too. */
     rings_take_sends(qp);
     int error = uverbs_check_modify_qp(core_qp(qp), &attr, (int)request->attr_mask);
-    if (!error)
-        error = qp_modify(core_qp(qp), &attr, (int)request->attr_mask);
-    if (!error)
-        rings_follow_state(qp);
-    return error;
+    __typeof__(rings_modify_qp) *modify = call->file->driver->modify_qp;
+    return error ? error : (modify ? modify : rings_modify_qp)(qp, &attr, (int)request->attr_mask);
 }
 
 int command_query_qp(struct call *call)

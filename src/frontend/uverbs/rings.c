@@ -25,7 +25,7 @@ int ring_map(struct uverbs_object *owner, struct work_ring *ring, uint64_t entri
                       entries, record);
     if (stride > RING_MAX_STRIDE)
         return refuse(EINVAL, "entries of %u bytes are longer than %u", stride, RING_MAX_STRIDE);
-    struct work_ring made = {.count = count, .stride = stride};
+    struct work_ring made = {.count = count, .depth = count, .stride = stride};
     int error = open_area(owner, &made.entries, entries, (uint64_t)count * stride);
     if (!error)
         error = open_area(owner, &made.record, record, record_size);
@@ -98,7 +98,7 @@ bool rings_take_sends(struct uverbs_qp *owner)
             break;
         post_send(qp, &work, taken < 0);
     }
-    if (count == room && qp->attr.cap.max_send_wr < owner->sends.count)
+    if (count == room && qp->attr.cap.max_send_wr < owner->sends.depth)
         file->scanner.backlog = true;
     if (count > 0)
         qp_progress(qp);
@@ -149,8 +149,11 @@ void rings_flush_receives(struct uverbs_qp *owner)
         responder_flush(qp);
 }
 
-void rings_follow_state(struct uverbs_qp *qp)
+int rings_modify_qp(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
+    int error = qp_modify(core_qp(qp), attr, mask);
+    if (error)
+        return error;
     enum ibv_qp_state state = core_qp(qp)->state;
     if (state == IBV_QPS_RESET) {
         qp->rings_ready = false;
@@ -159,6 +162,7 @@ void rings_follow_state(struct uverbs_qp *qp)
         qp->rings_ready = qp->sends.count > 0;
     }
     rings_take_sends(qp);
+    return 0;
 }
 
 bool rings_complete(struct cq *cq, const struct cqe *cqe)

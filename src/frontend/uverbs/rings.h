@@ -10,8 +10,8 @@ bool rings_take_sends(struct uverbs_qp *qp);
  * message. */
 void rings_flush_receives(struct uverbs_qp *qp);
 
-/* Call once a QP's state has been modified. */
-void rings_follow_state(struct uverbs_qp *qp);
+/* qp_modify, for a provider that starts its rings over after RESET. */
+int rings_modify_qp(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /* The callbacks of the core's queues. */
 void rings_refill_qp(struct receive_queue *queue);

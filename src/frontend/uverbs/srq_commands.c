@@ -16,7 +16,8 @@ static int create(struct call *call, const struct ib_uverbs_create_xsrq *request
                       "not %u of %u",
                       driver->name, driver->max_srq_wr, driver->max_srq_sge, request->max_wr,
                       request->max_sge);
-    struct uverbs_srq *srq = handle_create(file, sizeof(*srq), request->user_handle);
+    struct uverbs_srq *srq =
+        handle_create(file, max_u64(sizeof(*srq), driver->srq_size), request->user_handle);
     if (!srq)
         return -ENOMEM;
 
@@ -35,6 +36,8 @@ static int create(struct call *call, const struct ib_uverbs_create_xsrq *request
         *(struct ib_uverbs_create_srq_resp *)call->response = (struct ib_uverbs_create_srq_resp){
             srq->object.handle, granted.max_wr, granted.max_sge, core->number};
         call_return_number(call, core->number);
+        if (driver->accept_srq)
+            driver->accept_srq(srq, core, &call->driver);
     }
     return handle_finish(&srq->object, error, core);
 }

@@ -157,6 +157,22 @@ static int wrap_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
     return count == 0 && serve(cq->context) ? provider.poll_cq(cq, limit, wcs) : count;
 }
 
+/* Threads may then share a CQ, and destroying a QP may take entries out of one. */
+static int poll_under_lock(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
+{
+    hca_lock(hca);
+    int count = provider.poll_cq(cq, limit, wcs);
+    if (count == 0) {
+        hca_poll(hca);
+        count = provider.poll_cq(cq, limit, wcs);
+    }
+    if (count == 0)
+        device_unlock_idle(hca);
+    else
+        hca_unlock(hca);
+    return count;
+}
+
 static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *attr)
 {
     hca_lock(hca);
@@ -223,7 +239,7 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
     context->ops.bind_mw = wrap_bind_mw;
     context->ops.post_recv = wrap_post_recv;
     context->ops.post_srq_recv = wrap_post_srq_recv;
-    context->ops.poll_cq = wrap_poll_cq;
+    context->ops.poll_cq = file->driver->polls_without_lock ? poll_under_lock : wrap_poll_cq;
     context->ops.req_notify_cq = wrap_req_notify_cq;
     extended->create_cq_ex = wrap_create_cq_ex;
 }
