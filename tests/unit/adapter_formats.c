@@ -40,22 +40,22 @@ static void mlx4_sends_stay_within_their_entry(void **state)
     uint32_t accepted = 0, inlined = 0;
     for (uint32_t round = 0; round < ROUNDS; round++) {
         uint32_t units = 1 + (uint32_t)(random_next(&seed) % (round % 2 ? 6 : MLX4_SIZE_MASK));
-        uint8_t *bytes = random_entry(&seed, units * MLX4_UNIT);
+        uint8_t *bytes = random_entry(&seed, units * SEGMENT_UNIT);
         if (round % 8)
             bytes[offsetof(struct mlx4_wqe_ctrl_seg, fence_size)] = (uint8_t)units;
         if (round % 3 == 0)
             bytes[3] = MLX4_OPCODE_SEND;
         struct send_work work;
         struct mlx4_queue_kind kind = {types[random_next(&seed) % 4], round & 16};
-        int error = mlx4_parse_send(bytes, units * MLX4_UNIT, round, kind, &work);
+        int error = mlx4_parse_send(bytes, units * SEGMENT_UNIT, round, kind, &work);
         assert_int_equal((uint16_t)work.wr.wr_id, round);
         if (!error) {
             accepted++;
-            expect_sound(&work, units * MLX4_UNIT);
+            expect_sound(&work, units * SEGMENT_UNIT);
         }
         if (!error && work.wr.send_flags & IBV_SEND_INLINE) {
             inlined++;
-            assert_in_range(work.sges[0].length, 1, (units - 1) * MLX4_UNIT);
+            assert_in_range(work.sges[0].length, 1, (units - 1) * SEGMENT_UNIT);
         }
         free(bytes);
     }
@@ -66,7 +66,7 @@ static void mlx4_sends_stay_within_their_entry(void **state)
 static void mlx4_byte_count_of_zero_is_two_gibibytes(void **state)
 {
     (void)state;
-    const uint8_t bytes[2 * MLX4_UNIT] = {[3] = MLX4_OPCODE_SEND, [7] = 2};
+    const uint8_t bytes[2 * SEGMENT_UNIT] = {[3] = MLX4_OPCODE_SEND, [7] = 2};
     struct mlx4_queue_kind kind = {.type = IBV_QPT_RC};
     struct send_work work;
     assert_int_equal(mlx4_parse_send(bytes, sizeof(bytes), 0, kind, &work), 0);

@@ -49,6 +49,15 @@ static inline uint32_t area_load(const struct ring_area *area, size_t offset)
     return word;
 }
 
+static inline uint32_t area_exchange(const struct ring_area *area, size_t offset, uint32_t word)
+{
+    if (likely(area->pin->plain))
+        return atomic_exchange((_Atomic uint32_t *)(area->bytes + offset), word);
+    uint32_t old = area_load(area, offset);
+    area_copy(area, offset, &word, sizeof(word), true);
+    return old;
+}
+
 /* Releases what has been written so far to a program that then reads the word. */
 static inline void area_store(const struct ring_area *area, size_t offset, uint32_t word)
 {

@@ -82,7 +82,7 @@ static void parse_alone(struct bytes entry)
     struct mlx4_wqe_ctrl_seg control;
     struct send_work work;
     bytes_fill(entry, &control, sizeof(control));
-    uint32_t length = max_u32(control.fence_size & MLX4_SIZE_MASK, 1) * MLX4_UNIT;
+    uint32_t length = max_u32(control.fence_size & MLX4_SIZE_MASK, 1) * SEGMENT_UNIT;
     uint8_t *copy = malloc(length);
     fuzz_require(copy);
     bytes_fill(entry, copy, length);
@@ -137,7 +137,7 @@ static void scribble(const struct move *move)
     const struct queue *queue = queues[move->target % ARRAY_SIZE(queues)];
     uint64_t address = queue->record, room = address ? sizeof(uint64_t) : 0;
     if (move->option != SCRIBBLE_ON_RECORD && queue != &provider.completions && queue->count) {
-        uint32_t size = queue->count * queue->stride, offset = move->option * MLX4_UNIT % size;
+        uint32_t size = queue->count * queue->stride, offset = move->option * SEGMENT_UNIT % size;
         address = queue->entries + offset;
         room = size - offset;
     }

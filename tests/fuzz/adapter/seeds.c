@@ -125,7 +125,7 @@ static struct entry mlx4_request(uint32_t opcode, bool variant)
         add_mlx4_data(&entry, opcode, variant);
     uint32_t flags = MLX4_WQE_CTRL_CQ_UPDATE | (variant ? MLX4_WQE_CTRL_SOLICIT : 0);
     const struct mlx4_wqe_ctrl_seg control = {.owner_opcode = htobe32(opcode),
-                                              .fence_size = (uint8_t)(entry.size / MLX4_UNIT),
+                                              .fence_size = (uint8_t)(entry.size / SEGMENT_UNIT),
                                               .srcrb_flags =
                                                   htobe32(provider.srq.srqn << 8 | flags),
                                               .imm = htobe32(window)};

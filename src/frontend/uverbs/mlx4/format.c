@@ -10,7 +10,6 @@
 #define ADDRESS_HAS_GRH    0x80U
 #define RATE_OFFSET        5
 #define COMPLETION_HAS_GRH (1U << 31)
-#define LONGEST_SEGMENT    (1U << 31) /* What a byte count of 0 stands for in a send. */
 
 static const struct {
     bool known;
@@ -28,37 +27,6 @@ static const struct {
     [MLX4_OPCODE_LOCAL_INVAL] = {true, IBV_WR_LOCAL_INV},
 };
 
-static const uint8_t syndromes[] = {
-    [IBV_WC_LOC_LEN_ERR] = MLX4_CQE_SYNDROME_LOCAL_LENGTH_ERR,
-    [IBV_WC_LOC_QP_OP_ERR] = MLX4_CQE_SYNDROME_LOCAL_QP_OP_ERR,
-    [IBV_WC_LOC_PROT_ERR] = MLX4_CQE_SYNDROME_LOCAL_PROT_ERR,
-    [IBV_WC_WR_FLUSH_ERR] = MLX4_CQE_SYNDROME_WR_FLUSH_ERR,
-    [IBV_WC_MW_BIND_ERR] = MLX4_CQE_SYNDROME_MW_BIND_ERR,
-    [IBV_WC_BAD_RESP_ERR] = MLX4_CQE_SYNDROME_BAD_RESP_ERR,
-    [IBV_WC_LOC_ACCESS_ERR] = MLX4_CQE_SYNDROME_LOCAL_ACCESS_ERR,
-    [IBV_WC_REM_INV_REQ_ERR] = MLX4_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR,
-    [IBV_WC_REM_ACCESS_ERR] = MLX4_CQE_SYNDROME_REMOTE_ACCESS_ERR,
-    [IBV_WC_REM_OP_ERR] = MLX4_CQE_SYNDROME_REMOTE_OP_ERR,
-    [IBV_WC_RETRY_EXC_ERR] = MLX4_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR,
-    [IBV_WC_RNR_RETRY_EXC_ERR] = MLX4_CQE_SYNDROME_RNR_RETRY_EXC_ERR,
-    [IBV_WC_REM_ABORT_ERR] = MLX4_CQE_SYNDROME_REMOTE_ABORTED_ERR,
-};
-
-struct cursor {
-    const uint8_t *bytes;
-    uint32_t offset, length;
-};
-
-static int take(struct cursor *cursor, void *segment, uint32_t size, const char *name)
-{
-    if (size > cursor->length - cursor->offset)
-        return refuse(EINVAL, "the request's %u bytes end before its %s segment does",
-                      cursor->length, name);
-    memcpy(segment, cursor->bytes + cursor->offset, size);
-    cursor->offset += size;
-    return 0;
-}
-
 /* Ethernet has one bit fewer for the service level, and puts it at the top. */
 static unsigned service_level_bits(bool ethernet)
 {
@@ -68,7 +36,7 @@ static unsigned service_level_bits(bool ethernet)
 static int parse_datagram(struct cursor *cursor, bool ethernet, struct send_work *work)
 {
     struct mlx4_wqe_datagram_seg segment;
-    if (take(cursor, &segment, sizeof(segment), "datagram"))
+    if (segment_take(cursor, &segment, sizeof(segment), "datagram"))
         return -EINVAL;
     const struct mlx4_av *av = &segment.av;
     uint32_t flow = be32toh(av->sl_tclass_flowlabel);
@@ -88,36 +56,10 @@ static int parse_datagram(struct cursor *cursor, bool ethernet, struct send_work
     return 0;
 }
 
-static int parse_rdma(struct cursor *cursor, struct ibv_send_wr *wr)
-{
-    struct mlx4_wqe_raddr_seg remote;
-    if (take(cursor, &remote, sizeof(remote), "remote address"))
-        return -EINVAL;
-    wr->wr.rdma.remote_addr = be64toh(remote.raddr);
-    wr->wr.rdma.rkey = be32toh(remote.rkey);
-    return 0;
-}
-
-static int parse_atomic(struct cursor *cursor, struct ibv_send_wr *wr)
-{
-    struct {
-        struct mlx4_wqe_raddr_seg remote;
-        struct mlx4_wqe_atomic_seg operands;
-    } segment;
-    if (take(cursor, &segment, sizeof(segment), "atomic"))
-        return -EINVAL;
-    bool swaps = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
-    wr->wr.atomic.remote_addr = be64toh(segment.remote.raddr);
-    wr->wr.atomic.rkey = be32toh(segment.remote.rkey);
-    wr->wr.atomic.swap = be64toh(segment.operands.swap_add);
-    wr->wr.atomic.compare_add = swaps ? be64toh(segment.operands.compare) : wr->wr.atomic.swap;
-    return 0;
-}
-
 static int parse_bind(struct cursor *cursor, struct send_work *work)
 {
     struct mlx4_wqe_bind_seg segment;
-    if (take(cursor, &segment, sizeof(segment), "bind"))
+    if (segment_take(cursor, &segment, sizeof(segment), "bind"))
         return -EINVAL;
     uint32_t rights = be32toh(segment.flags1), mode = be32toh(segment.flags2);
     work->window_type = mode & MLX4_WQE_BIND_TYPE_2 ? IBV_MW_TYPE_2 : IBV_MW_TYPE_1;
@@ -136,18 +78,10 @@ static int parse_bind(struct cursor *cursor, struct send_work *work)
 static int parse_invalidate(struct cursor *cursor, struct ibv_send_wr *wr)
 {
     struct mlx4_wqe_local_inval_seg segment;
-    if (take(cursor, &segment, sizeof(segment), "invalidate"))
+    if (segment_take(cursor, &segment, sizeof(segment), "invalidate"))
         return -EINVAL;
     wr->invalidate_rkey = be32toh(segment.mem_key);
     return 0;
-}
-
-static struct ibv_sge parse_pointer(const uint8_t *bytes)
-{
-    return (struct ibv_sge){.length =
-                                get_be32(bytes + offsetof(struct mlx4_wqe_data_seg, byte_count)),
-                            .lkey = get_be32(bytes + offsetof(struct mlx4_wqe_data_seg, lkey)),
-                            .addr = get_be64(bytes + offsetof(struct mlx4_wqe_data_seg, addr))};
 }
 
 /* Appends an inline segment, which is padded to whole units, to the `*total` bytes gathered. */
@@ -162,7 +96,7 @@ static int parse_inline(struct cursor *cursor, uint32_t length, struct send_work
                       length, cursor->offset, cursor->length);
     memcpy(work->data + *total, cursor->bytes + start, length);
     *total += length;
-    cursor->offset = (uint32_t)align_up(start + length, MLX4_UNIT);
+    cursor->offset = (uint32_t)align_up(start + length, SEGMENT_UNIT);
     return 0;
 }
 
@@ -170,18 +104,11 @@ static int parse_data(struct cursor *cursor, struct send_work *work)
 {
     uint32_t inline_total = 0;
     while (cursor->offset < cursor->length) {
-        struct ibv_sge sge = parse_pointer(cursor->bytes + cursor->offset);
-        if (sge.length & MLX4_INLINE_SEG) {
-            if (parse_inline(cursor, sge.length & ~(uint32_t)MLX4_INLINE_SEG, work, &inline_total))
-                return -EINVAL;
-            continue;
-        }
-        if (work->wr.num_sge == MAX_SGE)
-            return refuse(EINVAL, "the request has more than %u data segments", MAX_SGE);
-        if (sge.length == 0)
-            sge.length = LONGEST_SEGMENT;
-        work->sges[work->wr.num_sge++] = sge;
-        cursor->offset += MLX4_UNIT;
+        uint32_t count = get_be32(cursor->bytes + cursor->offset);
+        if (count & SEGMENT_INLINE
+                ? parse_inline(cursor, count & ~SEGMENT_INLINE, work, &inline_total)
+                : segment_take_pointer(cursor, work))
+            return -EINVAL;
     }
     if (inline_total == 0)
         return 0;
@@ -194,7 +121,6 @@ static int parse_data(struct cursor *cursor, struct send_work *work)
 static int parse_segments(struct cursor *cursor, struct mlx4_queue_kind kind,
                           struct send_work *work)
 {
-    int error = 0;
     if (kind.type == IBV_QPT_UD)
         return parse_datagram(cursor, kind.ethernet, work) ? -EINVAL : parse_data(cursor, work);
     switch (work->wr.opcode) {
@@ -202,19 +128,9 @@ static int parse_segments(struct cursor *cursor, struct mlx4_queue_kind kind,
         return parse_bind(cursor, work);
     case IBV_WR_LOCAL_INV:
         return parse_invalidate(cursor, &work->wr);
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        error = parse_atomic(cursor, &work->wr);
-        break;
-    case IBV_WR_RDMA_READ:
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        error = parse_rdma(cursor, &work->wr);
-        break;
     default:
-        break;
+        return segment_take_remote(cursor, &work->wr) ? -EINVAL : parse_data(cursor, work);
     }
-    return error ? error : parse_data(cursor, work);
 }
 
 int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
@@ -225,8 +141,8 @@ int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
     uint32_t opcode = be32toh(control.owner_opcode) & OPCODE_MASK;
     uint32_t flags = be32toh(control.srcrb_flags);
     struct cursor cursor = {bytes, sizeof(control),
-                            (control.fence_size & MLX4_SIZE_MASK) * MLX4_UNIT};
-    send_work_init(work, mlx4_work_id(index, opcode));
+                            (control.fence_size & MLX4_SIZE_MASK) * SEGMENT_UNIT};
+    send_work_init(work, work_id(index, opcode));
     if (cursor.length == 0 || cursor.length > length)
         return refuse(EINVAL, "request %u of the send ring gives its size as %u bytes", index,
                       cursor.length);
@@ -250,17 +166,6 @@ int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
     if (kind.type == IBV_QPT_XRC_SEND)
         wr->qp_type.xrc.remote_srqn = flags >> 8;
     return parse_segments(&cursor, kind, work);
-}
-
-void mlx4_parse_receive(const uint8_t *bytes, uint32_t limit, struct receive_work *work)
-{
-    uint32_t count = 0;
-    for (; count < limit; count++) {
-        work->sges[count] = parse_pointer(bytes + count * MLX4_UNIT);
-        if (work->sges[count].lkey == MLX4_INVALID_LKEY && work->sges[count].length == 0)
-            break;
-    }
-    work->wr.num_sge = (int)count;
 }
 
 static uint8_t format_receive(struct mlx4_cqe *entry, const struct ibv_wc *wc, bool ethernet)
@@ -294,8 +199,7 @@ void mlx4_format_completion(struct mlx4_cqe *entry, const struct cqe *cqe, bool 
     if (wc->status != IBV_WC_SUCCESS) {
         uint8_t *bytes = (uint8_t *)entry;
         bytes[offsetof(struct mlx4_err_cqe, vendor_err)] = (uint8_t)wc->vendor_err;
-        bytes[offsetof(struct mlx4_err_cqe, syndrome)] =
-            wc->status < ARRAY_SIZE(syndromes) ? syndromes[wc->status] : 0;
+        bytes[offsetof(struct mlx4_err_cqe, syndrome)] = syndrome_of(wc->status);
         opcode = MLX4_CQE_OPCODE_ERROR;
     } else if (!cqe->is_send) {
         opcode = format_receive(entry, wc, ethernet);

@@ -4,22 +4,13 @@
 #include <infiniband/mlx4dv.h>
 
 #include "core/cq.h"
-#include "frontend/uverbs/work.h"
+#include "frontend/uverbs/mellanox/segments.h"
 
-/* A request is made of segments, and gives its size in units of this many bytes. */
-#define MLX4_UNIT      16U
 #define MLX4_SIZE_MASK 0x3fU
-#define MLX4_MAX_WQE   (MLX4_SIZE_MASK * MLX4_UNIT)
+#define MLX4_MAX_WQE   (MLX4_SIZE_MASK * SEGMENT_UNIT)
 
 /* The provider takes a receive completion to be an XRC one if its QP number has this bit. */
 #define MLX4_XRC_TARGET (1U << 23)
-
-/* The rings hold no wr_id, so the core carries what the completion needs in its place: the
- * entry's index, and above it a send's opcode, or the number of an XRC receive's SRQ. */
-static inline uint64_t mlx4_work_id(uint32_t index, uint32_t detail)
-{
-    return (uint64_t)detail << 32 | (uint16_t)index;
-}
 
 /* What the meaning of a send entry depends on. */
 struct mlx4_queue_kind {
@@ -31,9 +22,6 @@ struct mlx4_queue_kind {
  * and a cause, and even then sets the wr_id. */
 int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
                     struct mlx4_queue_kind kind, struct send_work *work);
-
-/* Decodes a scatter list with room for `limit` entries, at most MAX_SGE. */
-void mlx4_parse_receive(const uint8_t *bytes, uint32_t limit, struct receive_work *work);
 
 /* Encodes all of a completion but its owner bit. */
 void mlx4_format_completion(struct mlx4_cqe *entry, const struct cqe *cqe, bool ethernet,

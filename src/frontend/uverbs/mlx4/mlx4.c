@@ -3,8 +3,6 @@
 
 #include <errno.h>
 
-#include "wire/bytes.h"
-
 #define MIN_LOG_STRIDE 6
 #define MAX_LOG_STRIDE 10
 #define MAX_LOG_BLOCKS 14
@@ -38,14 +36,7 @@ static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,
 {
     struct mlx4_ib_create_srq request;
     int error = driver_request(data, &request, sizeof(request));
-    if (error)
-        return error;
-    /* One entry always stays on the list of free ones. */
-    uint32_t count = power_of_two(attr->max_wr + 1);
-    attr->max_wr = count - 1;
-    return ring_map(&srq->object, &srq->ring, request.buf_addr, count,
-                    power_of_two((max_u32(attr->max_sge, 1) + 1) * MLX4_UNIT), request.db_addr,
-                    sizeof(uint32_t));
+    return error ? error : mellanox_srq_map(srq, attr, request.buf_addr, request.db_addr);
 }
 
 /* Grants what fits in one block, or more if it was asked for: a request may take several. */
@@ -70,7 +61,7 @@ static int size_sends(const struct mlx4_ib_create_qp *request, bool prefetch, en
     uint32_t headers = (uint32_t)(align_up(room, MLX4_INLINE_ALIGN) / MLX4_INLINE_ALIGN *
                                   sizeof(struct mlx4_wqe_inline_seg));
     cap->max_send_wr = count - headroom;
-    cap->max_send_sge = max_u32(cap->max_send_sge, min_u32(room / MLX4_UNIT, MAX_SGE));
+    cap->max_send_sge = max_u32(cap->max_send_sge, min_u32(room / SEGMENT_UNIT, MAX_SGE));
     cap->max_inline_data = max_u32(cap->max_inline_data, room - headers);
     return 0;
 }
@@ -107,7 +98,7 @@ static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_q
 
     /* Both rings share one buffer, where the one with the wider entries comes first. */
     uint32_t send_count = 1U << request.log_sq_bb_count, send_stride = 1U << request.log_sq_stride;
-    uint32_t receive_stride = cap->max_recv_sge * MLX4_UNIT;
+    uint32_t receive_stride = cap->max_recv_sge * SEGMENT_UNIT;
     uint64_t sends = request.buf_addr, receives = request.buf_addr;
     if (receive_stride > send_stride)
         sends += (uint64_t)cap->max_recv_wr * receive_stride;
@@ -142,7 +133,7 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
     uint8_t scratch[RING_MAX_STRIDE];
     const uint8_t *first = ring_entry(ring, ring->position, scratch);
     uint32_t units = first[offsetof(struct mlx4_wqe_ctrl_seg, fence_size)] & MLX4_SIZE_MASK;
-    uint32_t length = min_u32(max_u32(units, 1) * MLX4_UNIT, ring->count * ring->stride);
+    uint32_t length = min_u32(max_u32(units, 1) * SEGMENT_UNIT, ring->count * ring->stride);
     uint32_t blocks = 0;
     uint8_t bytes[MLX4_MAX_WQE];
     for (uint32_t copied = 0; copied < length; copied += ring->stride)
@@ -156,43 +147,21 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
     return error ? error : 1;
 }
 
-/* The record counts the receives ever posted, in 16 bits. An SRQ's are chained. */
 static int take_receive(struct work_ring *ring, const struct srq *srq, struct receive_work *work)
 {
-    if ((uint16_t)mlx4_read_record(ring, 0) == (uint16_t)ring->position)
-        return 0;
-    uint32_t index = srq ? ring->link : ring->position;
-    uint8_t scratch[RING_MAX_STRIDE];
-    const uint8_t *entry = ring_entry(ring, index, scratch);
-    ring->position++;
-    work->wr.wr_id = mlx4_work_id(index, srq && srq->xrcd ? srq->number : 0);
-    if (!srq) {
-        mlx4_parse_receive(entry, ring->stride / MLX4_UNIT, work);
-        return 1;
-    }
-    ring->link = get_be16(entry + offsetof(struct mlx4_wqe_srq_next_seg, next_wqe_index)) &
-                 (ring->count - 1);
-    mlx4_parse_receive(entry + sizeof(struct mlx4_wqe_srq_next_seg),
-                       min_u32(srq->queue.max_sge, ring->stride / MLX4_UNIT - 1), work);
-    return 1;
-}
-
-static bool take_doorbell(uint8_t *address)
-{
-    _Atomic uint32_t *word = (_Atomic uint32_t *)(void *)address;
-    /* The rings are read after the word is cleared, so that no ringing goes unanswered. */
-    return atomic_load_explicit(word, memory_order_relaxed) && atomic_exchange(word, 0);
+    return mellanox_take_receive(ring, srq, srq && srq->xrcd ? srq->number : 0, 0, work);
 }
 
 /* A BlueFlame post is a copy of a request that is also in its ring. An adapter is free to drop the
  * copy and treat it as a doorbell. Its second word has the QP's number, so it is never 0. */
 static bool take_doorbells(const struct uverbs_file *file)
 {
-    bool rung = take_doorbell(file->doorbells + MLX4_SEND_DOORBELL);
-    rung |= take_doorbell(file->doorbells + MLX4_CQ_DOORBELL);
+    bool rung = mellanox_take_doorbell(file->doorbells + MLX4_SEND_DOORBELL);
+    rung |= mellanox_take_doorbell(file->doorbells + MLX4_CQ_DOORBELL);
     for (uint32_t half = 0; half < 2 * BLUEFLAME_REGISTERS; half++)
-        rung |= take_doorbell(file->doorbells + file->page_size + half * (BLUEFLAME_SIZE / 2) +
-                              offsetof(struct mlx4_wqe_ctrl_seg, bf_qpn));
+        rung |=
+            mellanox_take_doorbell(file->doorbells + file->page_size + half * (BLUEFLAME_SIZE / 2) +
+                                   offsetof(struct mlx4_wqe_ctrl_seg, bf_qpn));
     return rung;
 }
 
@@ -210,7 +179,7 @@ const struct driver mlx4_driver = {
     .timestamp_mask = (UINT64_C(1) << 48) - 1,
     .multicast = true,
     .doorbell_pages = 2, /* The second is for BlueFlame. */
-    .cq_size = sizeof(struct mlx4_cq),
+    .cq_size = sizeof(struct mellanox_cq),
     .describe_context = describe_context,
     .map_cq = mlx4_map_cq,
     .map_srq = map_srq,
@@ -220,8 +189,8 @@ const struct driver mlx4_driver = {
     .take_send = take_send,
     .take_receive = take_receive,
     .complete = mlx4_complete,
-    .unread = mlx4_unread,
+    .unread = mellanox_cq_unread,
     .take_doorbells = take_doorbells,
     .take_arm = mlx4_take_arm,
-    .skip_arm = mlx4_skip_arm,
+    .skip_arm = mellanox_cq_skip_arm,
 };

@@ -3,15 +3,8 @@
 
 #include <rdma/mlx4-abi.h>
 
-#include "frontend/uverbs/driver.h"
+#include "frontend/uverbs/mellanox/queues.h"
 #include "frontend/uverbs/mlx4/format.h"
-
-struct mlx4_cq {
-    struct uverbs_cq base;
-    uint32_t arm;          /* The arm record when it was last acted on. */
-    bool resizing;         /* The provider has yet to step over the entry that marks a resize, */
-    uint32_t resized_from; /* and then had come this far. */
-};
 
 /* Version 4 can announce entries of 64 bytes, whose second half has the fields. */
 static inline uint32_t mlx4_completion_size(const struct uverbs_file *file)
@@ -24,15 +17,8 @@ static inline bool mlx4_is_ethernet(const struct uverbs_file *file)
     return file_hca(file)->settings.link == LINK_ROCE;
 }
 
-static inline uint32_t mlx4_read_record(const struct work_ring *ring, size_t index)
-{
-    return be32toh(area_load(&ring->record, index * sizeof(uint32_t)));
-}
-
 /* completions.c: the operations of struct driver. */
 int mlx4_map_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 int mlx4_resize_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 bool mlx4_complete(struct uverbs_cq *cq, const struct cqe *cqe);
-uint32_t mlx4_unread(struct uverbs_cq *cq);
 bool mlx4_take_arm(struct uverbs_cq *cq);
-void mlx4_skip_arm(struct uverbs_cq *cq);
