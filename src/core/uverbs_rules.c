@@ -16,6 +16,13 @@ static bool has_net_raw(void)
            sets[CAP_TO_INDEX(CAP_NET_RAW)].effective & CAP_TO_MASK(CAP_NET_RAW);
 }
 
+int uverbs_check_create_qp(const struct qp_init *init)
+{
+    if (init->flags && init->type != IBV_QPT_UD && init->type != IBV_QPT_RAW_PACKET)
+        return refuse(EINVAL, "only UD and raw packet QPs take create_flags");
+    return 0;
+}
+
 int uverbs_check_modify_qp(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
     if (mask & IBV_QP_ALT_PATH && qp->hca->settings.link != LINK_IB)

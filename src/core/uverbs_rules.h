@@ -5,4 +5,5 @@
 
 #include "core/qp.h"
 
+int uverbs_check_create_qp(const struct qp_init *init);
 int uverbs_check_modify_qp(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);

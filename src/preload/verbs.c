@@ -83,14 +83,6 @@ static int as_invalid(intptr_t failure)
         PASS_ON(name, failure, arguments);                                                         \
     }
 
-#define VERB_WITHOUT_ARGUMENTS(type, name, ours, failure)                                          \
-    DEFINE(type, name, (void))                                                                     \
-    {                                                                                              \
-        if (is_native())                                                                           \
-            return ours();                                                                         \
-        PASS_ON(name, failure, ());                                                                \
-    }
-
 #define VOID_VERB(name, ours, parameters, arguments)                                               \
     DEFINE(void, name, parameters)                                                                 \
     {                                                                                              \
@@ -161,9 +153,9 @@ VERB(int, ibv_close_device, verbs_close_device, -1, (struct ibv_context *context
 VERB(int, ibv_get_async_event, verbs_get_async_event, -1,
      (struct ibv_context *context, struct ibv_async_event *event), (context, event))
 VOID_VERB(ibv_ack_async_event, verbs_ack_async_event, (struct ibv_async_event *event), (event))
-VERB_WITHOUT_ARGUMENTS(int, ibv_fork_init, verbs_fork_init, EOPNOTSUPP)
-VERB_WITHOUT_ARGUMENTS(enum ibv_fork_status, ibv_is_fork_initialized, verbs_is_fork_initialized,
-                       IBV_FORK_DISABLED)
+/* A fork needs no preparation under --abi either, where the stock library would refuse a late one. */
+DEFINE(int, ibv_fork_init, (void)) { return verbs_fork_init(); }
+DEFINE(enum ibv_fork_status, ibv_is_fork_initialized, (void)) { return verbs_is_fork_initialized(); }
 VERB(int, ibv_dontfork_range, verbs_dontfork_range, -1, (void *base, size_t size), (base, size))
 VERB(int, ibv_dofork_range, verbs_dofork_range, -1, (void *base, size_t size), (base, size))
 

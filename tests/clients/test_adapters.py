@@ -1,9 +1,11 @@
 """Debian's mlx4 and pvrdma providers on `--abi`, under stock programs and our behavioural tests."""
 
 import re
+import shutil
 
 import pytest
 
+from conftest import REPOSITORY
 from harness import listens_for_rdma_cm, words
 
 MLX4 = ["mlx4:2", "mlx4:3", "mlx4:4"]
@@ -33,7 +35,7 @@ def check_pingpong(hosts, abis, command, options=""):
 
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_ibv_devinfo_shows_the_vendors_adapter(host, abi):
-    vendor, part = ("0x15ad", 2080) if abi == "pvrdma" else ("0x02c9", 4099)
+    vendor, part = ("0x15ad", 2080) if abi == "pvrdma" else ("0x02c9", 4100)
     process = host.run("ibv_devinfo -v", f"--abi {abi}", env={"LD_DEBUG": "files"})
     for line in [rf"vendor_id:\s+{vendor}", rf"vendor_part_id:\s+{part}", r"state:\s+PORT_ACTIVE",
                  r"GID\[  0\]:\s+::ffff:198.51.100.1, RoCE v2"]:
@@ -88,8 +90,7 @@ def test_mlx4_meets_pvrdma_over_the_wire(two_hosts):
 
 def run_suite(host, program, pattern, abi):
     """The tests close the device on their objects, whose memory a stock provider then leaks."""
-    known = host.network.directory / "leaks"
-    known.write_text("leak:libmlx4\nleak:libvmw_pvrdma\n")
+    known = shutil.copy(REPOSITORY / "tests/conformance/provider_leaks.txt", host.network.directory)
     # Libraries match without symbols, which would take each test's process a second to load.
     options = f"suppressions={known}:symbolize=0"
     host.run([program, pattern], f"--abi {abi}", env={"LSAN_OPTIONS": options})
@@ -98,15 +99,3 @@ def run_suite(host, program, pattern, abi):
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_rings_and_commands(host, build, abi):
     run_suite(host, build / "tests/adapters/adapters", f"@(both|{abi.partition(':')[0]})_*", abi)
-
-
-@pytest.mark.parametrize(
-    "abi, pattern",
-    [
-        ("mlx4", "@(xrc_|window_|type_2_|multicast_|solicited_|sqe_|resizing_a_cq_|cq_ex_)*"),
-        ("pvrdma", "@(rc_|ud_)*"),
-    ],
-    ids=["mlx4", "pvrdma"],
-)
-def test_conformance(host, build, abi, pattern):
-    run_suite(host, build / "tests/conformance/conformance", pattern, abi)

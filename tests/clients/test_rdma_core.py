@@ -1,30 +1,54 @@
-"""rdma-core's own test suite: nothing fails, and nothing is skipped but for a listed reason."""
+"""rdma-core's own test suite: each test passes, unless rdma_core_skips.txt says why it cannot."""
 
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from rdma_core_suite import run_suite
 
 
-def allowed_skips(user):
+class Excuse(NamedTuple):
+    who: str
+    tests: str
+    outcome: str
+
+    def covers(self, name, outcome):
+        words = "skipped ?{}?" if outcome.startswith("skipped") else "{}"
+        return fnmatch(name, self.tests) and fnmatch(outcome, words.format(self.outcome))
+
+
+def excuses(*names):
     lines = Path(__file__).with_name("rdma_core_skips.txt").read_text().splitlines()
-    rows = [line.split(maxsplit=2) for line in lines if line and not line.startswith("#")]
-    return {name: reason for who, name, reason in rows if who in ("all", user)}
+    rows = [Excuse(*line.split(maxsplit=2)) for line in lines if line and not line.startswith("#")]
+    return [row for row in rows if set(row.who.split(",")) & set(names)]
+
+
+def check(outcomes, *names):
+    """Returns the tests that passed. `names` say which rows apply, besides those for all."""
+    others = {name: outcome for name, outcome in outcomes.items() if outcome != "ok"}
+    rows = excuses("all", *names)
+    assert not {
+        name: outcome
+        for name, outcome in others.items()
+        if not any(row.covers(name, outcome) for row in rows)
+    }
+    assert not [row for row in rows if not any(fnmatch(name, row.tests) for name in outcomes)]
+    return outcomes.keys() - others.keys()
 
 
 @pytest.mark.parametrize("user, least", [("root", 140), ("nobody", 130)])
 def test_rdma_core_suite(host, user, least):
-    outcomes = run_suite(host, root=user == "root")
-    allowed = allowed_skips(user)
-    others = {name: outcome for name, outcome in outcomes.items() if outcome != "ok"}
-    assert not {
-        name: outcome
-        for name, outcome in others.items()
-        if not fnmatch(outcome, f"skipped ?{allowed.get(name)}?")
-    }
-    assert allowed.keys() <= outcomes.keys(), "the list of skips names tests that do not exist"
-    passed = [name for name in outcomes.keys() - others.keys() if "rdmacm" not in name]
-    print(f"{len(passed)} passed as {user}, not counting test_rdmacm")
+    passed = check(run_suite(host, root=user == "root"), user)
+    count = sum("rdmacm" not in name for name in passed)
+    print(f"{count} passed as {user}, not counting test_rdmacm")
+    assert count >= least
+
+
+@pytest.mark.parametrize("abi, link, least", [("mlx4", "roce", 87), ("pvrdma", "roce", 50)])
+def test_rdma_core_suite_on_an_adapter(host, abi, link, least):
+    outcomes = run_suite(host, f"--abi {abi} --link {link}", root=True)
+    passed = check(outcomes, abi, link)
+    print(f"{len(passed)} of {len(outcomes)} passed on {abi}")
     assert len(passed) >= least

@@ -78,8 +78,8 @@ TEST(solicited_only_ignores_other_messages, BOTH)
 TEST(solicited_flag_works_on_every_transport, BOTH | IB)
 {
     notify_on_solicited(a, b, IBV_QPT_RC, IBV_WR_RDMA_WRITE_WITH_IMM, 30000);
-    notify_on_solicited(a, b, IBV_QPT_UC, IBV_WR_SEND, 10000);
     notify_on_solicited(a, b, IBV_QPT_UD, IBV_WR_SEND, 8);
+    notify_on_solicited(a, b, IBV_QPT_UC, IBV_WR_SEND, 10000);
 }
 
 TEST(solicited_only_notifies_of_an_error, 0)
@@ -164,6 +164,7 @@ TEST(arming_for_solicited_looks_at_what_is_in_place, IB)
 
 TEST(arming_finds_a_solicited_completion_behind_those_of_a_destroyed_qp, IB)
 {
+    need(STILL_COMPLETIONS);
     for (int i = 0; i < 2; i++) {
         connect_pair(a, b, IBV_QPT_RC);
         post_recv(a, .length = 8);
@@ -260,6 +261,7 @@ TEST(cq_overrun_raises_an_event_and_breaks_the_qp, IB)
 
 TEST(resizing_a_cq_keeps_its_entries_in_order, 0)
 {
+    need(RESIZING_CQS);
     use_small_cq(a, 8);
     break_qp(a);
     flush_into(a, 0, 6);
@@ -286,6 +288,8 @@ TEST(cq_size_and_vector_are_checked, 0)
     assert_refused(ibv_create_cq(a->context, a->device.max_cqe + 1, NULL, NULL, 0), EINVAL);
     assert_refused(ibv_create_cq(a->context, 1, NULL, NULL, a->context->num_comp_vectors), EINVAL);
     assert_non_null(ibv_create_cq(a->context, 1, NULL, NULL, a->context->num_comp_vectors - 1));
+    if (!has(RESIZING_CQS))
+        return;
     assert_int_equal(ibv_resize_cq(a->send_cq, 0), EINVAL);
     assert_int_equal(ibv_resize_cq(a->send_cq, a->device.max_cqe + 1), EINVAL);
 }

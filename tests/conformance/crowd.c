@@ -7,7 +7,8 @@ TEST(thousands_of_busy_qps_all_complete, BOTH | IB)
     static struct ibv_qp *qps[2500]; /* More than one engine has numbers for. */
     const uint32_t count = COUNT(qps);
 
-    assert_ok(ibv_resize_cq(a->send_cq, (int)count));
+    a->send_cq = ibv_create_cq(a->context, (int)count, NULL, NULL, 0);
+    assert_non_null(a->send_cq);
     a->init.cap.max_send_wr = a->init.cap.max_recv_wr = 1;
     b->init.cap = a->init.cap;
     fill(a, 0, 4 * KIB, 1);

@@ -205,7 +205,9 @@ TEST(address_handle_made_from_a_completion_leads_back, IB)
 
 TEST(roce_refuses_an_address_without_a_grh, ROCE)
 {
-    assert_refused(ibv_create_ah(a->pd, &(struct ibv_ah_attr){.dlid = 1, .port_num = 1}), EINVAL);
+    if (has(UD_QPS))
+        assert_refused(ibv_create_ah(a->pd, &(struct ibv_ah_attr){.dlid = 1, .port_num = 1}),
+                       EINVAL);
     create_qp(a, IBV_QPT_RC);
     aim_at(a, a);
     advance_to(a, IBV_QPS_INIT);
@@ -216,10 +218,13 @@ TEST(roce_refuses_an_address_without_a_grh, ROCE)
 
 TEST(address_needs_a_port_and_a_gid_that_exist, IB)
 {
+    need(UD_QPS);
     struct ibv_ah_attr address = address_of(b);
 
     address.port_num = a->device.phys_port_cnt + 1;
     assert_refused(ibv_create_ah(a->pd, &address), EINVAL);
+    if (variant_has(LIDS) && !has(CHECKED_ADDRESSES))
+        return;
     address.port_num = 1;
     address.is_global = 1;
     address.grh.sgid_index = 255;
@@ -237,6 +242,8 @@ TEST(every_listed_gid_works, ROCE)
         a->gid_index = b->gid_index = (uint8_t)table[i].gid_index;
         connect_pair(a, b, IBV_QPT_RC);
         expect_delivery(a, b);
+        if (!has(UD_QPS) || (!has(IPV6_ADDRESSES) && !IN6_IS_ADDR_V4MAPPED(a->gid.raw)))
+            continue;
         connect_pair(a, b, IBV_QPT_UD);
         expect_delivery(a, b);
     }

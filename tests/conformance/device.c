@@ -49,7 +49,8 @@ TEST(queries_refuse_what_does_not_exist, 0)
     assert_int_not_equal(ibv_query_gid(a->context, 1, a->port.gid_tbl_len, &gid), 0);
     assert_int_not_equal(ibv_query_pkey(a->context, 1, a->port.pkey_tbl_len, &pkey), 0);
     assert_int_equal(ibv_query_gid_ex(a->context, 1, a->port.gid_tbl_len, &entry, 0), EINVAL);
-    assert_int_equal(ibv_query_gid_ex(a->context, 1, 0, &entry, 1), EINVAL);
+    assert_int_equal(ibv_query_gid_ex(a->context, 1, 0, &entry, 1),
+                     has(IOCTL_COMMANDS) ? EINVAL : EOPNOTSUPP);
 }
 
 TEST(gid_queries_agree, IB)
@@ -121,14 +122,18 @@ TEST(region_window_and_address_handle_each_hold_their_pd, IB)
 
     assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
     deregister(a, a->region);
-    struct ibv_ah *ah = ibv_create_ah(a->pd, &address);
+    if (has(CHECKED_ADDRESSES)) {
+        struct ibv_ah *ah = ibv_create_ah(a->pd, &address);
 
-    assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
-    assert_ok(ibv_destroy_ah(ah));
-    struct ibv_mw *mw = ibv_alloc_mw(a->pd, IBV_MW_TYPE_1);
+        assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
+        assert_ok(ibv_destroy_ah(ah));
+    }
+    if (has(WINDOWS)) {
+        struct ibv_mw *mw = ibv_alloc_mw(a->pd, IBV_MW_TYPE_1);
 
-    assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
-    assert_ok(ibv_dealloc_mw(mw));
+        assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
+        assert_ok(ibv_dealloc_mw(mw));
+    }
     assert_ok(ibv_dealloc_pd(a->pd));
 }
 
@@ -172,20 +177,25 @@ TEST(qp_beyond_the_limits_is_refused_with_the_limit_named, 0)
     a->init.cap.max_send_sge = a->init.cap.max_recv_sge = a->device.max_sge;
     create_qp(a, IBV_QPT_RC);
     EXPECT_NO_QP(a, cap.max_send_wr, a->device.max_qp_wr + 1);
-    expect_number(a->device.max_qp_wr);
+    if (has(OWN_REFUSALS))
+        expect_number(a->device.max_qp_wr);
     EXPECT_NO_QP(a, cap.max_recv_wr, a->device.max_qp_wr + 1);
     EXPECT_NO_QP(a, cap.max_send_sge, a->device.max_sge + 1);
     EXPECT_NO_QP(a, cap.max_recv_sge, a->device.max_sge + 1);
     EXPECT_NO_QP(a, cap.max_inline_data, MIB);
-    EXPECT_NO_QP(a, send_cq, NULL);
-    EXPECT_NO_QP(a, recv_cq, NULL);
-    EXPECT_NO_QP(a, send_cq, b->send_cq);
+    /* libibverbs passes on a CQ's handle without a look, and another context's may be valid. */
+    if (has(OWN_REFUSALS)) {
+        EXPECT_NO_QP(a, send_cq, NULL);
+        EXPECT_NO_QP(a, recv_cq, NULL);
+        EXPECT_NO_QP(a, send_cq, b->send_cq);
+    }
     a->init.qp_type = (enum ibv_qp_type)77;
     assert_null(ibv_create_qp(a->pd, &a->init));
 }
 
 TEST(limits_are_at_least_those_documented, 0)
 {
+    need(OWN_LIMITS);
     assert_true(a->device.max_qp >= 32768 && a->device.max_cq >= 32768);
     assert_true(a->device.max_srq >= 32768 && a->device.max_mr >= 1 << 20);
     assert_true(a->device.max_cqe >= 4 << 20);

@@ -84,6 +84,7 @@ TEST(short_receive_is_explained_with_its_size, BOTH | IB)
 
 TEST(missing_grh_is_explained_with_the_ways_out, ROCE)
 {
+    need(OWN_REFUSALS);
     assert_null(ibv_create_ah(a->pd, &(struct ibv_ah_attr){.dlid = 1, .port_num = 1}));
     expect_explanation("GID");
     expect_explanation("--link ib");

@@ -7,7 +7,8 @@
     (IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_SEND_WITH_INV |           \
      IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |   \
      IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |                     \
-     IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV)
+     (has(ATOMIC_WRITES) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0) | IBV_QP_EX_WITH_BIND_MW |             \
+     IBV_QP_EX_WITH_LOCAL_INV)
 
 static struct ibv_qp_init_attr_ex init_with(struct side *side, enum ibv_qp_type type,
                                             uint64_t operations)
@@ -105,8 +106,10 @@ TEST(wr_api_batches_inline_data_of_odd_lengths, IB)
 
 TEST(wr_api_accesses_remote_memory, BOTH | IB)
 {
-    const enum ibv_wc_opcode opcodes[] = {IBV_WC_RDMA_WRITE,   IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
-                                          IBV_WC_ATOMIC_WRITE, IBV_WC_FETCH_ADD,  IBV_WC_COMP_SWAP};
+    const enum ibv_wc_opcode word_write =
+        has(ATOMIC_WRITES) ? IBV_WC_ATOMIC_WRITE : IBV_WC_RDMA_WRITE;
+    const enum ibv_wc_opcode opcodes[] = {IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_RDMA_READ,
+                                          word_write,        IBV_WC_FETCH_ADD,  IBV_WC_COMP_SWAP};
     struct ibv_qp_ex *qp = connect_extended(a, b, IBV_QPT_RC);
     uint32_t rkey = b->region.rkey;
     uint64_t value = 0x0102030405060708;
@@ -120,7 +123,12 @@ TEST(wr_api_accesses_remote_memory, BOTH | IB)
     use_bytes(qp, a, 200, 100);
     ibv_wr_rdma_read(qp, rkey, b->base + 100);
     use_bytes(qp, a, 1000, 200);
-    ibv_wr_atomic_write(qp, rkey, b->base, &value);
+    if (has(ATOMIC_WRITES)) {
+        ibv_wr_atomic_write(qp, rkey, b->base, &value);
+    } else {
+        ibv_wr_rdma_write(qp, rkey, b->base);
+        ibv_wr_set_inline_data(qp, &value, sizeof(value));
+    }
     ibv_wr_atomic_fetch_add(qp, rkey, b->base, 1);
     use_bytes(qp, a, 0, 8);
     ibv_wr_atomic_cmp_swp(qp, rkey, b->base, value + 1, 5);
@@ -134,6 +142,7 @@ TEST(wr_api_accesses_remote_memory, BOTH | IB)
 
 TEST(misaligned_atomic_write_is_an_invalid_request, BOTH | IB)
 {
+    need(ATOMIC_WRITES);
     struct ibv_qp_ex *qp = connect_extended(a, b, IBV_QPT_RC);
     uint64_t value = 1;
 
@@ -206,6 +215,7 @@ TEST(batch_that_is_aborted_or_invalid_posts_nothing, IB)
 
 TEST(qp_with_an_operation_that_its_transport_lacks_is_refused, IB)
 {
+    need(WR_API);
     struct ibv_qp_init_attr_ex init = init_with(a, IBV_QPT_UD, IBV_QP_EX_WITH_RDMA_WRITE);
 
     assert_refused(ibv_create_qp_ex(a->context, &init), EOPNOTSUPP);
@@ -215,6 +225,7 @@ TEST(qp_with_an_operation_that_its_transport_lacks_is_refused, IB)
 
 static struct ibv_cq_ex *receive_into_cq_ex(struct side *side, uint64_t fields)
 {
+    need(EXTENDED_CQS);
     struct ibv_cq_ex *cq = ibv_create_cq_ex(
         side->context, &(struct ibv_cq_init_attr_ex){.cqe = 16, .wc_flags = fields});
 
@@ -272,8 +283,10 @@ static uint64_t device_clock(struct side *side)
 
 TEST(completion_is_stamped_when_it_happens, 0)
 {
-    struct ibv_cq_ex *cq = receive_into_cq_ex(a, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
-                                                     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK);
+    need(TIMESTAMPS);
+    struct ibv_cq_ex *cq = receive_into_cq_ex(
+        a, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+               (has(WALL_CLOCK) ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK : 0));
 
     connect_pair(a, b, IBV_QPT_RC);
     post_recv(a, .length = 8);
@@ -282,11 +295,12 @@ TEST(completion_is_stamped_when_it_happens, 0)
     move_to(a, IBV_QPS_ERR);
     start_poll(cq);
     uint64_t stamp = ibv_wc_read_completion_ts(cq);
-    uint64_t seconds = ibv_wc_read_completion_wallclock_ns(cq) / 1000000000;
 
+    if (has(WALL_CLOCK))
+        assert_in_range(ibv_wc_read_completion_wallclock_ns(cq) / 1000000000, time(NULL) - 200,
+                        time(NULL) + 200);
     ibv_end_poll(cq);
     assert_in_range(stamp, before, device_clock(a));
-    assert_in_range(seconds, time(NULL) - 200, time(NULL) + 200);
 }
 
 TEST(extended_device_query_agrees_with_the_plain_one, 0)
@@ -297,12 +311,14 @@ TEST(extended_device_query_agrees_with_the_plain_one, 0)
     assert_int_equal(device.orig_attr.node_guid, a->device.node_guid);
     assert_int_equal(device.orig_attr.max_qp, a->device.max_qp);
     assert_int_equal((uint32_t)device.device_cap_flags_ex, a->device.device_cap_flags);
-    assert_true(device.hca_core_clock && device.completion_timestamp_mask);
+    if (has(TIMESTAMPS))
+        assert_true(device.hca_core_clock && device.completion_timestamp_mask);
     assert_int_equal(device.phys_port_cnt_ex, 1);
 }
 
 TEST(parent_domain_shares_its_pds_keys_and_holds_its_parts, BOTH)
 {
+    need(PARENT_DOMAINS);
     struct ibv_td *td = ibv_alloc_td(a->context, &(struct ibv_td_init_attr){0});
     struct ibv_parent_domain_init_attr init = {.pd = a->pd, .td = td};
 
@@ -324,6 +340,7 @@ TEST(parent_domain_shares_its_pds_keys_and_holds_its_parts, BOTH)
 
 TEST(imported_pd_and_region_are_the_originals, BOTH)
 {
+    need(IOCTL_COMMANDS);
     struct side original = *a;
 
     a->context = ibv_import_device(dup(original.context->cmd_fd));
@@ -350,6 +367,7 @@ TEST(imported_pd_and_region_are_the_originals, BOTH)
 
 TEST(imported_device_memory_is_the_original, IB)
 {
+    need(IOCTL_COMMANDS);
     struct ibv_dm *dm = ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){.length = 64});
     struct ibv_context *context = ibv_import_device(dup(a->context->cmd_fd));
 

@@ -107,7 +107,8 @@ TEST(empty_region_must_lie_inside_a_mapped_page, 0)
 {
     assert_refused(ibv_reg_mr(a->pd, NULL, 0, 0), EINVAL);
     assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_READ), 0, 0), EINVAL);
-    assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_READ), 0, IBV_ACCESS_ON_DEMAND), EINVAL);
+    assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_READ), 0, IBV_ACCESS_ON_DEMAND),
+                   has(PAGING) ? EINVAL : EOPNOTSUPP);
     assert_refused(ibv_reg_mr(a->pd, map_pages(1, PROT_NONE) + 1, 0, 0), EFAULT);
     assert_non_null(ibv_reg_mr(a->pd, map_pages(1, PROT_READ) + 1, 0, 0));
 }
@@ -153,6 +154,7 @@ TEST(zero_based_region_is_addressed_by_offset, BOTH | IB)
 
 TEST(reregistration_moves_a_region, BOTH | IB)
 {
+    need(REREGISTRATION);
     struct ibv_mr *mr = register_region(a, 0, 4096, FULL_ACCESS).mr;
 
     connect_pair(a, b, IBV_QPT_RC);
@@ -166,6 +168,7 @@ TEST(reregistration_moves_a_region, BOTH | IB)
 
 TEST(reregistration_changes_rights_and_pd, BOTH | IB)
 {
+    need(REREGISTRATION);
     struct ibv_mr *mr = register_region(a, 0, 4096, FULL_ACCESS).mr;
     struct ibv_pd *other = ibv_alloc_pd(a->context);
 
@@ -197,6 +200,7 @@ TEST(reregistration_checks_its_input, 0)
 
 TEST(on_demand_region_follows_the_mapping, BOTH | IB)
 {
+    need(PAGING);
     uint8_t *pages = map_pages(2, PROT_NONE);
     struct ibv_mr *mr = checked(ibv_reg_mr(a->pd, pages, 2 * PAGE, ON_DEMAND));
 
@@ -214,6 +218,7 @@ TEST(on_demand_region_follows_the_mapping, BOTH | IB)
 
 TEST(missing_on_demand_page_is_an_error_and_never_a_signal, BOTH | IB)
 {
+    need(PAGING);
     const enum ibv_wr_opcode opcodes[] = {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ,
                                           IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_SEND};
     uint8_t *pages = map_pages(16, PROT_NONE);
@@ -237,6 +242,7 @@ TEST(missing_on_demand_page_is_an_error_and_never_a_signal, BOTH | IB)
 
 TEST(implicit_on_demand_region_covers_the_address_space, BOTH | IB)
 {
+    need(PAGING);
     struct ibv_device_attr_ex device;
     struct ibv_mr *mr = checked(ibv_reg_mr(a->pd, NULL, SIZE_MAX, ON_DEMAND));
     uint8_t *later = map_pages(1, PROT_READ | PROT_WRITE);
@@ -256,6 +262,7 @@ TEST(implicit_on_demand_region_covers_the_address_space, BOTH | IB)
 
 TEST(advice_prefetches_only_on_demand_regions, IB)
 {
+    need(IOCTL_COMMANDS);
     const enum ibv_advise_mr_advice write = IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     const uint32_t flush = IBV_ADVISE_MR_FLAG_FLUSH;
     uint8_t *pages = map_pages(2, PROT_READ | PROT_WRITE);
@@ -277,6 +284,7 @@ TEST(advice_prefetches_only_on_demand_regions, IB)
 
 TEST(device_memory_is_copied_to_and_from_and_registered, BOTH | IB)
 {
+    need(IOCTL_COMMANDS);
     struct ibv_dm *dm = ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){.length = 4096});
 
     assert_non_null(dm);
@@ -298,6 +306,7 @@ TEST(device_memory_is_copied_to_and_from_and_registered, BOTH | IB)
 
 TEST(device_memory_keeps_to_its_bounds, IB)
 {
+    need(IOCTL_COMMANDS);
     struct ibv_device_attr_ex device;
 
     assert_ok(ibv_query_device_ex(a->context, NULL, &device));
@@ -316,6 +325,7 @@ TEST(device_memory_keeps_to_its_bounds, IB)
 
 TEST(null_region_reads_as_zeros_and_discards_writes, BOTH | IB)
 {
+    need(NULL_REGIONS);
     struct ibv_mr *null = checked(ibv_alloc_null_mr(a->pd));
 
     connect_pair(a, b, IBV_QPT_RC);

@@ -29,6 +29,7 @@ static void set_member(struct side *side, uint8_t number, bool member)
 {
     struct group group = group_number(number);
 
+    need(MULTICAST);
     group.attach = member;
     side_call(side, change_here, &group, sizeof(group));
 }
@@ -154,6 +155,7 @@ TEST(sender_gets_its_own_multicast, IB)
 
 TEST(sender_may_block_its_own_multicast, BOTH | IB)
 {
+    need(MULTICAST);
     struct ibv_qp_init_attr_ex init = {.send_cq = a->send_cq,
                                        .recv_cq = a->recv_cq,
                                        .cap = a->init.cap,
@@ -174,6 +176,7 @@ TEST(sender_may_block_its_own_multicast, BOTH | IB)
 
 TEST(attaching_needs_a_ud_qp_and_a_multicast_address, IB)
 {
+    need(MULTICAST);
     struct group group = group_number(1);
 
     create_qp(a, IBV_QPT_RC);
@@ -189,6 +192,7 @@ TEST(attaching_needs_a_ud_qp_and_a_multicast_address, IB)
 
 TEST(connected_qp_takes_no_creation_flags, 0)
 {
+    need(CREATION_FLAGS);
     struct ibv_qp_init_attr_ex init = {
         .send_cq = a->send_cq,
         .recv_cq = a->recv_cq,

@@ -22,6 +22,7 @@ static void expect_no_faster(uint64_t start, uint64_t bytes, uint64_t megabits)
 
 TEST(rate_limit_paces_writes_in_one_direction, BOTH)
 {
+    need(RATE_LIMITS);
     connect_pair(a, b, IBV_QPT_RC);
     succeed(a, IBV_WR_RDMA_WRITE, .length = 8);
     assert_ok(set_limit(a, 50000));
@@ -36,6 +37,7 @@ TEST(rate_limit_paces_writes_in_one_direction, BOTH)
 
 TEST(rate_limit_paces_datagrams, BOTH | IB)
 {
+    need(RATE_LIMITS);
     connect_pair(a, b, IBV_QPT_UD);
     assert_ok(set_limit(a, 1000));
     uint64_t start = now_ns();
@@ -51,6 +53,7 @@ TEST(rate_limit_paces_datagrams, BOTH | IB)
 /* At 1 kb/s the message would take a quarter of an hour. */
 TEST(lifting_a_rate_limit_ends_the_wait, BOTH)
 {
+    need(RATE_LIMITS);
     connect_pair(a, b, IBV_QPT_RC);
     assert_ok(set_limit(a, 1));
     post_send(a, IBV_WR_RDMA_WRITE, .length = 128 * KIB);
@@ -61,6 +64,7 @@ TEST(lifting_a_rate_limit_ends_the_wait, BOTH)
 
 TEST(a_qp_that_waits_for_its_rate_answers_and_flushes, BOTH | IB)
 {
+    need(RATE_LIMITS);
     connect_pair(a, b, IBV_QPT_RC);
     assert_ok(set_limit(a, 1));
     post_send(a, IBV_WR_RDMA_WRITE, .length = 128 * KIB);
@@ -72,6 +76,7 @@ TEST(a_qp_that_waits_for_its_rate_answers_and_flushes, BOTH | IB)
 
 TEST(rate_limit_needs_rts_and_a_rate_that_the_link_has, 0)
 {
+    need(RATE_LIMITS);
     struct ibv_device_attr_ex device;
     assert_ok(ibv_query_device_ex(a->context, NULL, &device));
     assert_true(device.packet_pacing_caps.supported_qpts & 1U << IBV_QPT_RC);
@@ -111,6 +116,7 @@ static void slow_down_handle_here(struct side *side, void *unused)
 
 TEST(static_rate_of_an_address_handle_paces_datagrams, BOTH | IB)
 {
+    need(PACED_ADDRESSES);
     connect_pair(a, b, IBV_QPT_UD);
     side_call(a, slow_down_handle_here, NULL, 0);
     uint32_t length = 128U << a->port.active_mtu, count = 512;

@@ -21,6 +21,8 @@ static void connect_in(struct side *a, struct side *b, enum ibv_qp_type type, ui
 TEST(members_of_a_partition_talk_if_either_is_full, BOTH | IB)
 {
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
+        if (!has_qp_type(type))
+            continue;
         connect_in(a, b, type, ONE_FULL, ONE_FULL);
         expect_delivery(a, b);
         connect_in(a, b, type, ONE_FULL, ONE_LIMITED);

@@ -192,6 +192,7 @@ TEST(pinned_pages_of_a_segment_stay_shared_after_shmdt, BOTH)
 
 TEST(pinned_pages_stay_under_a_window_and_a_change_of_access, BOTH | IB)
 {
+    need(WINDOWS);
     struct ibv_mr *mr;
     uint8_t *bytes = start(a, b, PAGE, MAP_PRIVATE, &mr);
     struct ibv_mw *mw = ibv_alloc_mw(a->pd, IBV_MW_TYPE_1);
@@ -235,6 +236,7 @@ TEST(pinned_pages_are_sent_though_unmapped_before_the_peer_reads_them, APART | S
 
 TEST(pinned_pages_are_kept_by_a_forked_child_too, 0)
 {
+    need(INHERITED_CONTEXTS);
     struct ibv_mr *mr;
     uint8_t *bytes = start(a, b, 2 * PAGE, MAP_PRIVATE, &mr);
     int status;

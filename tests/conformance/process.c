@@ -402,6 +402,7 @@ static void await_idleness(struct side *side, void *unused)
 
 TEST(idle_device_never_wakes, APART)
 {
+    need(IDLE_SILENCE);
     connect_pair(a, b, IBV_QPT_RC);
     expect_delivery(a, b);
     expect_delivery(b, a);

@@ -3,6 +3,7 @@
 
 TEST(send_is_refused_before_rts, IB)
 {
+    need(STATE_CHECKS);
     create_qp(a, IBV_QPT_RC);
     aim_at(a, a);
     for (enum ibv_qp_state state = IBV_QPS_RESET; state < IBV_QPS_RTS; state++) {
@@ -15,7 +16,8 @@ TEST(receive_is_refused_in_reset_and_accepted_from_init, IB)
 {
     create_qp(a, IBV_QPT_RC);
     aim_at(a, a);
-    assert_int_equal(try_recv(a, .length = 8), EINVAL);
+    if (has(STATE_CHECKS))
+        assert_int_equal(try_recv(a, .length = 8), EINVAL);
     advance_to(a, IBV_QPS_INIT);
     post_recv(a, .id = 5, .length = 8);
     advance_to(a, IBV_QPS_RTS);
@@ -25,6 +27,7 @@ TEST(receive_is_refused_in_reset_and_accepted_from_init, IB)
 
 TEST(opcode_that_the_transport_lacks_is_refused, IB)
 {
+    need(OPCODE_CHECKS);
     connect_pair(a, b, IBV_QPT_UC);
     assert_int_equal(try_send(a, IBV_WR_RDMA_READ, .length = 8), EINVAL);
     assert_int_equal(try_send(a, ATOMIC_ADD), EINVAL);
@@ -79,6 +82,7 @@ TEST(full_receive_queue_refuses_until_a_receive_completes, 0)
 
 TEST(send_slot_is_free_only_once_its_completion_is_polled, BOTH)
 {
+    need(POLLED_SLOTS);
     a->init.cap.max_send_wr = 5;
     connect_pair(a, b, IBV_QPT_RC);
     for (uint32_t i = 0; i < a->init.cap.max_send_wr; i++) {
@@ -214,6 +218,7 @@ TEST(qp_works_again_after_error_and_reset, BOTH | IB)
 
 TEST(message_above_the_ports_limit_is_a_length_error, IB)
 {
+    need(NULL_REGIONS);
     struct ibv_mr *null = ibv_alloc_null_mr(a->pd);
     uint32_t half = a->port.max_msg_sz / 2;
 

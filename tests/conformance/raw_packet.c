@@ -178,6 +178,7 @@ TEST(frames_are_steered_by_masked_ipv4_address_and_udp_port, BOTH | ROCE)
 
 TEST(frames_are_steered_by_ipv6_address_and_tcp_port, BOTH | ROCE)
 {
+    need(IPV6_FLOWS);
     struct rule rule = rule_for(0, 0);
     struct ibv_flow_spec_ipv6 ip = {IBV_FLOW_SPEC_IPV6, sizeof(ip), .val.dst_ip[15] = 5,
                                     .mask.dst_ip[15] = 255};
@@ -264,6 +265,7 @@ TEST(malformed_rule_is_refused_and_a_rule_holds_its_qp, ROCE)
 
 TEST(hashing_qp_has_no_receive_queue_and_a_wq_change_needs_a_mask, ROCE)
 {
+    need(WORK_QUEUES);
     struct ibv_wq *wq = ibv_create_wq(
         a->context,
         &(struct ibv_wq_init_attr){.max_wr = 1, .max_sge = 1, .pd = a->pd, .cq = a->recv_cq});
@@ -385,12 +387,15 @@ static void expect_segments(struct side *a, struct side *b)
 
 TEST(segmentation_offload_cuts_a_tcp_payload, BOTH | ROCE)
 {
+    need(SEGMENTATION);
     post_segmented(a, b, false);
     expect_segments(a, b);
 }
 
 TEST(segmentation_header_survives_a_resize_of_its_queue, BOTH | ROCE)
 {
+    need(RESIZING_QPS);
+    need(SEGMENTATION);
     post_segmented(a, b, true);
     b->attr.qp_state = IBV_QPS_RTS;
     b->attr.cap = b->init.cap;

@@ -117,7 +117,9 @@ TEST(inline_data_may_fill_the_reported_capacity_and_no_more, 0)
     assert_true(most >= 300);
     fill(a, 0, most + 1, 1);
     post_recv(b, .length = most + 1);
-    assert_int_not_equal(try_send(a, IBV_WR_SEND, .length = most + 1, .flags = IBV_SEND_INLINE), 0);
+    if (has(INLINE_CHECKS))
+        assert_int_not_equal(try_send(a, IBV_WR_SEND, .length = most + 1, .flags = IBV_SEND_INLINE),
+                             0);
     succeed(a, IBV_WR_SEND, .length = most, .flags = IBV_SEND_INLINE);
     assert_int_equal(expect_recv(b, IBV_WC_SUCCESS).byte_len, most);
     expect_filled(b, 0, most, 1);

@@ -77,7 +77,8 @@ TEST(qp_with_an_srq_has_no_receive_queue, 0)
     struct ibv_recv_wr wr = {0}, *bad;
 
     create_srq(a, 4);
-    a->init.cap.max_recv_wr = a->init.cap.max_recv_sge = 1 << 30; /* They are ignored. */
+    if (has(OWN_REFUSALS))
+        a->init.cap.max_recv_wr = a->init.cap.max_recv_sge = 1 << 30; /* They are ignored. */
     connect_pair(a, b, IBV_QPT_RC);
     assert_ptr_equal(a->qp->srq, a->srq);
     assert_int_not_equal(ibv_post_recv(a->qp, &wr, &bad), 0);
@@ -99,7 +100,9 @@ TEST(srq_holds_what_it_reports_and_no_more, 0)
     assert_true(attr.max_wr >= 5 && attr.max_sge >= MAX_PIECES && attr.srq_limit == 0);
     for (uint32_t i = 0; i < attr.max_wr; i++)
         post_recv(a, .length = 8);
-    assert_int_equal(try_recv(a, .length = 8), ENOMEM);
+    int error = try_recv(a, .length = 8);
+
+    assert_true(error == ENOMEM || (error != 0 && !has(OWN_REFUSALS))); /* libmlx4 returns -1. */
 }
 
 TEST(srq_beyond_the_limits_is_refused, 0)
@@ -108,7 +111,8 @@ TEST(srq_beyond_the_limits_is_refused, 0)
                                          {.attr = {a->device.max_srq_wr + 1, 1, 0}},
                                          {.attr = {1, a->device.max_srq_sge + 1, 0}}};
 
-    for (size_t i = 0; i < COUNT(faults); i++)
+    /* A provider may round the first up. */
+    for (size_t i = has(OWN_REFUSALS) ? 0 : 1; i < COUNT(faults); i++)
         assert_refused(ibv_create_srq(a->pd, &faults[i]), EINVAL);
     create_srq(a, 4);
     assert_int_equal(set_limit(a, query_srq(a).max_wr + 1), EINVAL);
@@ -153,6 +157,7 @@ TEST(srq_limit_fires_once_when_fewer_receives_remain, BOTH)
 
 TEST(resizing_an_srq_keeps_its_receives_in_order, BOTH)
 {
+    need(RESIZING_SRQS);
     assert_true(a->device.device_cap_flags & IBV_DEVICE_SRQ_RESIZE);
     create_srq(a, 8);
     connect_pair(a, b, IBV_QPT_RC);

@@ -184,6 +184,8 @@ TEST(query_returns_what_was_set, IB)
     assert_int_equal(attr.qp_access_flags, IBV_ACCESS_REMOTE_READ);
     assert_int_equal(attr.ah_attr.dlid, a->attr.ah_attr.dlid);
     assert_memory_equal(&attr.ah_attr.grh.dgid, &a->attr.ah_attr.grh.dgid, 16);
+    if (!has(INLINE_CHECKS))
+        a->init.cap.max_inline_data = 0;
     assert_memory_equal(&attr.cap, &a->init.cap, sizeof(attr.cap));
     assert_memory_equal(&init.cap, &a->init.cap, sizeof(init.cap));
     assert_true(init.send_cq == a->send_cq && init.recv_cq == a->recv_cq && !init.srq);
@@ -207,6 +209,8 @@ TEST(both_ends_agree_on_the_next_psn, BOTH | IB)
 TEST(first_message_in_rtr_raises_communication_established_once, BOTH | IB)
 {
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UC; type++) {
+        if (!has_qp_type(type))
+            continue;
         connect_pair(a, b, type);
         move_to(b, IBV_QPS_RESET);
         advance_to(b, IBV_QPS_RTR);
@@ -227,6 +231,8 @@ static void drain(struct side *side)
 TEST(sqd_holds_new_sends_and_still_receives, BOTH | IB)
 {
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
+        if (!has_qp_type(type))
+            continue;
         connect_pair(a, b, type);
         drain(a);
         assert_ptr_equal(expect_event(a, IBV_EVENT_SQ_DRAINED).element.qp, a->qp);
@@ -263,7 +269,7 @@ TEST(sqd_raises_no_event_unless_asked, IB)
 
 TEST(sqe_flushes_sends_keeps_receives_and_recovers, BOTH | IB)
 {
-    for (enum ibv_qp_type type = IBV_QPT_UC; type <= IBV_QPT_UD; type++) {
+    for (enum ibv_qp_type type = IBV_QPT_UD; type >= IBV_QPT_UC; type--) {
         connect_pair(a, b, type);
         post_recv(a, .id = 4, .length = KIB);
         perform(a, IBV_WC_LOC_PROT_ERR, IBV_WR_SEND, .length = 8, .lkey = 0xbad);
@@ -278,6 +284,7 @@ TEST(sqe_flushes_sends_keeps_receives_and_recovers, BOTH | IB)
 
 TEST(resizing_a_qp_keeps_its_requests, IB)
 {
+    need(RESIZING_QPS);
     assert_true(a->device.device_cap_flags & IBV_DEVICE_RESIZE_MAX_WR);
     a->init.cap.max_send_wr = b->init.cap.max_recv_wr = 4;
     connect_pair(a, b, IBV_QPT_RC);

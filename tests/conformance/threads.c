@@ -192,6 +192,7 @@ static void *feed_srq(void *argument)
 
 TEST(threads_share_an_srq_while_its_cq_is_resized, BOTH | IB)
 {
+    need(RESIZING_CQS);
     create_srq(a, THREADS);
     connect_pair(a, b, IBV_QPT_RC);
     start_workers(a, b, feed_srq);

@@ -6,6 +6,7 @@
 
 static struct ibv_mw *new_window(struct side *side, enum ibv_mw_type type)
 {
+    need(WINDOWS);
     struct ibv_mw *mw = ibv_alloc_mw(side->pd, type);
 
     assert_non_null(mw);
@@ -280,11 +281,14 @@ TEST(uc_qp_binds_a_window_and_writes_through_it, BOTH | IB)
 
 TEST(each_type_of_window_is_bound_only_in_its_own_way, IB)
 {
+    need(WINDOWS);
     struct ibv_mw_bind bind = {.bind_info = usual_range(a)};
 
     connect_pair(a, b, IBV_QPT_RC);
     assert_int_equal(ibv_bind_mw(a->qp, new_window(a, IBV_MW_TYPE_2), &bind), EINVAL);
     assert_refused(ibv_alloc_mw(a->pd, (enum ibv_mw_type)3), EINVAL);
+    if (!has(OPCODE_CHECKS))
+        return;
     connect_pair(a, b, IBV_QPT_UD);
     assert_int_equal(ibv_bind_mw(a->qp, new_window(a, IBV_MW_TYPE_1), &bind), EINVAL);
 }

@@ -19,6 +19,7 @@ static struct ibv_xrcd *open_domain(struct side *side, int file, int flags)
 
 static int new_file(void)
 {
+    need(XRC_QPS);
     FILE *file = tmpfile();
 
     assert_non_null(file);
@@ -262,6 +263,7 @@ TEST(xrc_domain_obeys_its_open_flags_across_processes, BARE | IB)
 
 TEST(xrc_srq_and_target_hold_their_domain_and_cq, IB)
 {
+    need(XRC_QPS);
     domain_file = -1;
     join_here(b, NULL);
     connect_xrc(a, b);

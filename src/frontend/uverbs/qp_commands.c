@@ -1,5 +1,6 @@
 /* Commands that make and destroy queue pairs, and attach them to groups. */
 #include "core/multicast.h"
+#include "core/uverbs_rules.h"
 #include "core/xrc.h"
 #include "frontend/uverbs/command.h"
 #include "frontend/uverbs/rings.h"
@@ -91,6 +92,8 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
                            .signal_all = request->sq_sig_all,
                            .flags = request->create_flags};
     int error = check_request(file->driver, request);
+    if (!error)
+        error = uverbs_check_create_qp(&init);
     if (!error)
         error = find_objects(file, request, &init);
     if (error)

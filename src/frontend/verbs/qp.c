@@ -73,8 +73,8 @@ static struct ibv_qp *create(const char *function, struct ibv_context *context,
     take_objects(&qp->public, attr);
     struct qp_init init = translate(&qp->public, attr);
     int error = mask_check("comp_mask", attr->comp_mask, KNOWN_INIT_ATTR);
-    if (!error && init.flags && init.type != IBV_QPT_UD && init.type != IBV_QPT_RAW_PACKET)
-        error = refuse(EINVAL, "only UD and raw packet QPs take create_flags");
+    if (!error)
+        error = uverbs_check_create_qp(&init);
     if (!error && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
         !(error = hca_require(core_context(context)->hca, FEATURE_EXTENDED)))
         error = batch_create(qp);

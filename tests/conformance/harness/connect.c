@@ -14,12 +14,16 @@ static void create_here(struct side *side, void *unused)
 
 void create_qp(struct side *side, enum ibv_qp_type type)
 {
+    need_qp_type(type);
     side->init.qp_type = type;
     side_call(side, create_here, NULL, 0);
 }
 
 void create_qp_ex(struct side *side, struct ibv_qp_init_attr_ex *init)
 {
+    need_qp_type(init->qp_type);
+    if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+        need(WR_API);
     side->qp = ibv_create_qp_ex(side->context, init);
     assert_non_null(side->qp);
     side->qp_num = side->qp->qp_num;

@@ -10,6 +10,7 @@
  *   CONFORMANCE_MTU         the path MTU in bytes, if not the port's
  *   CONFORMANCE_GID         the GID index, if not 0
  *   CONFORMANCE_LARGE       if set, also runs the tests that need gigabytes
+ *   CONFORMANCE_APART       if set, runs a test of both arrangements only with two processes
  *   CONFORMANCE_SEED        the property test's seed, and CONFORMANCE_STEPS its length
  *   CONFORMANCE_PATIENCE    the seconds after which a wait fails, if not 30
  *   CONFORMANCE_VERBOSE     if set, shows the standard error of passing tests too
@@ -30,6 +31,7 @@
 #include <unistd.h>
 
 #include "../../support/qp_setup.h"
+#include "features.h"
 
 #define COUNT(array)  (sizeof(array) / sizeof((array)[0]))
 #define KIB           1024U
@@ -73,6 +75,9 @@ void test_register(const char *name, test_body *body, unsigned flags);
 /* Whether this run provides all of `needs`. */
 bool variant_has(unsigned needs);
 
+/* For features.c. It may be called in any of the test's processes. */
+_Noreturn void end_as_skipped(const char *reason);
+
 /* The end of what the test's processes have written to standard error so far. */
 const char *captured_stderr(void);
 void expect_explanation(const char *text);
@@ -96,7 +101,8 @@ void settle(void);
     do {                                                                                           \
         errno = 0;                                                                                 \
         assert_null(call);                                                                         \
-        assert_int_equal(errno, error);                                                            \
+        if (errno != 0 || has(ERRNO_ON_REFUSAL))                                                   \
+            assert_int_equal(errno, error);                                                        \
     } while (0)
 
 /* side.c */

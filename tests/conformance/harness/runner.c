@@ -13,7 +13,7 @@
 #define MAX_TESTS 2048
 
 struct test {
-    char name[128];
+    char name[256]; /* With room for the reason of a skip. */
     test_body *body;
     unsigned flags;
 };
@@ -26,7 +26,8 @@ static const int fault_signals[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
 static struct sigaction fault_actions[COUNT(fault_signals)];
 
 static int stderr_file = -1;
-static uint32_t patience; /* Seconds. It only bounds a hang. */
+static const char **skip_reason; /* Shared with the test's processes. */
+static uint32_t patience;        /* Seconds. It only bounds a hang. */
 
 #ifdef __SANITIZE_THREAD__
 /* By default it sleeps for a second at each exit, and ends a forked child that starts a thread. */
@@ -66,7 +67,8 @@ static void add_test(const char *name, const char *suffix, test_body *body, unsi
 
 void test_register(const char *name, test_body *body, unsigned flags)
 {
-    add_test(name, "", body, flags);
+    if (!(flags & BOTH) || !getenv("CONFORMANCE_APART"))
+        add_test(name, "", body, flags);
     if (flags & BOTH)
         add_test(name, ", apart", body, flags | APART);
 }
@@ -117,6 +119,12 @@ void expect_explanation(const char *text)
         fail_msg("standard error does not mention \"%s\"", text);
 }
 
+_Noreturn void end_as_skipped(const char *reason)
+{
+    *skip_reason = reason;
+    _exit(0);
+}
+
 static void run_body(const struct test *test)
 {
     uint32_t size = test->flags & ROOMY ? 4 * MIB : 256 * KIB;
@@ -151,8 +159,10 @@ static _Noreturn void become_test(const struct test *test)
 
 static void run_in_child(void **state)
 {
+    struct test *test = *state;
     int status;
 
+    *skip_reason = NULL;
     stderr_file = memfd_create("stderr", MFD_CLOEXEC);
     assert_true(stderr_file >= 0);
     fflush(NULL);
@@ -160,8 +170,15 @@ static void run_in_child(void **state)
 
     assert_true(pid >= 0);
     if (pid == 0)
-        become_test(*state);
+        become_test(test);
     assert_int_equal(waitpid(pid, &status, 0), pid);
+    if (*skip_reason) {
+        size_t length = strlen(test->name);
+
+        snprintf(test->name + length, sizeof(test->name) - length, ": %s", *skip_reason);
+        close(stderr_file);
+        skip();
+    }
     if (status != 0 || getenv("CONFORMANCE_VERBOSE"))
         fprintf(stderr, "%s\n", captured_stderr());
     close(stderr_file);
@@ -177,6 +194,9 @@ int main(int argc, char **argv)
     size_t count = 0;
 
     patience = number_from("CONFORMANCE_PATIENCE", 30);
+    skip_reason =
+        mmap(NULL, sizeof(*skip_reason), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    assert_true(skip_reason != MAP_FAILED);
     for (size_t i = 0; i < COUNT(fault_signals); i++)
         sigaction(fault_signals[i], NULL, &fault_actions[i]);
     for (size_t i = 0; i < test_count; i++) {

@@ -12,7 +12,7 @@
 #define MEMORY_SIZE (24 * KIB)
 #define REGIONS     6
 #define QPS         4
-#define DEPTH       4U /* Of every queue. */
+#define DEPTH       4U /* Of every queue, as asked for. */
 
 struct model_region {
     bool valid, other_pd;
@@ -31,6 +31,7 @@ struct model_qp {
     enum ibv_qp_state state;
     unsigned access;
     bool has_srq;
+    bool deeper;       /* Its send queue was granted more than DEPTH, which is not modelled. */
     bool established;  /* It has received since it entered RTR. */
     uint32_t unpolled; /* Send slots whose requests have run, but are not free yet. */
     struct queue sends, receives;
@@ -57,6 +58,7 @@ struct host {
     struct model_region regions[REGIONS];
     struct model_qp qps[QPS];
     struct queue srq;
+    bool srq_deeper;
     uint32_t srq_limit;
     enum arming arming; /* Of the receive CQ. */
 

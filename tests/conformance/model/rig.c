@@ -20,28 +20,35 @@ static void prepare(struct side *side, struct ibv_srq *srq)
 
 void rig_set_up(struct rig *rig, struct side *a, struct side *b)
 {
-    static const struct model_qp kinds[QPS + 1] = {{.type = IBV_QPT_RC},
-                                                   {.type = IBV_QPT_RC, .has_srq = true},
-                                                   {.type = IBV_QPT_UC},
-                                                   {.type = IBV_QPT_UD, .has_srq = true},
-                                                   {.type = IBV_QPT_RC}};
+    struct model_qp kinds[QPS + 1] = {{.type = IBV_QPT_RC},
+                                      {.type = IBV_QPT_RC, .has_srq = true},
+                                      {.type = IBV_QPT_UC},
+                                      {.type = IBV_QPT_UD, .has_srq = true},
+                                      {.type = IBV_QPT_RC}};
     struct side *sides[] = {a, b};
 
     *rig = (struct rig){.model = {.path_mtu = a->mtu, .port_mtu = 128U << a->port.active_mtu}};
     create_srq(a, DEPTH);
     create_srq(b, DEPTH);
     struct ibv_srq *srqs[] = {a->srq, b->srq};
+    struct ibv_srq_attr granted;
 
+    assert_ok(ibv_query_srq(a->srq, &granted));
+    assert_true(granted.max_wr == DEPTH || (granted.max_wr > DEPTH && !has(OWN_LIMITS)));
     for (int qp = 0; qp <= BARRIER; qp++) {
+        if (!has_qp_type(kinds[qp].type))
+            kinds[qp].type = IBV_QPT_RC;
         for (int i = 0; i < 2; i++)
             prepare(sides[i], kinds[qp].has_srq ? srqs[i] : NULL);
         (qp == BARRIER ? connect_pair : create_pair)(a, b, kinds[qp].type);
-        assert_int_equal(a->init.cap.max_send_wr, DEPTH);
+        kinds[qp].deeper = a->init.cap.max_send_wr > DEPTH;
+        assert_true(a->init.cap.max_send_wr == DEPTH || (kinds[qp].deeper && !has(OWN_LIMITS)));
         for (int i = 0; i < 2; i++)
             rig->hosts[i].ends[qp] = *sides[i];
     }
     for (int i = 0; i < 2; i++) {
         rig->hosts[i].side = sides[i];
+        rig->model.hosts[i].srq_deeper = granted.max_wr > DEPTH;
         memcpy(rig->model.hosts[i].qps, kinds, sizeof(rig->model.hosts[i].qps));
         fill(sides[i], 0, MEMORY_SIZE, i * MEMORY_SIZE);
         memcpy(rig->model.hosts[i].memory, sides[i]->memory, MEMORY_SIZE);

@@ -140,7 +140,7 @@ int model_modify(struct end end, enum ibv_qp_state state, int mask, unsigned acc
         host_of(end)->events |= 1U << IBV_EVENT_SQ_DRAINED;
     qp->state = state;
     if (state == IBV_QPS_RESET)
-        *qp = (struct model_qp){.type = qp->type, .has_srq = qp->has_srq};
+        *qp = (struct model_qp){.type = qp->type, .has_srq = qp->has_srq, .deeper = qp->deeper};
     else if (state == IBV_QPS_ERR)
         model_enter_error(end);
     run_sends(end);
@@ -159,10 +159,13 @@ static bool supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 int model_post_send(struct end end, const struct work *work)
 {
     struct model_qp *qp = qp_of(end);
-    bool invalid = qp->state < IBV_QPS_RTS || !supports(qp->type, work->opcode);
+    bool early = qp->state < IBV_QPS_RTS, foreign = !supports(qp->type, work->opcode);
+    bool invalid = early || foreign;
     bool full = qp->sends.count + qp->unpolled == DEPTH;
 
-    end.model->unspecified |= invalid && full;
+    end.model->unspecified |= (early && !has(STATE_CHECKS)) || (foreign && !has(OPCODE_CHECKS));
+    end.model->unspecified |=
+        full && (invalid || qp->deeper || (qp->unpolled && !has(POLLED_SLOTS)));
     if (invalid || full)
         return full ? ENOMEM : EINVAL;
     if (work->flags & IBV_SEND_INLINE)
@@ -178,10 +181,14 @@ int model_post_recv(struct end end, const struct work *work)
     struct model_qp *qp = qp_of(end);
     struct queue *queue = qp->has_srq ? &host_of(end)->srq : &qp->receives;
 
-    if (!qp->has_srq && qp->state == IBV_QPS_RESET)
+    if (!qp->has_srq && qp->state == IBV_QPS_RESET) {
+        end.model->unspecified |= !has(STATE_CHECKS);
         return EINVAL;
-    if (queue->count == DEPTH)
+    }
+    if (queue->count == DEPTH) {
+        end.model->unspecified |= qp->has_srq && host_of(end)->srq_deeper;
         return ENOMEM;
+    }
     queue->requests[queue->count++] = *work;
     flush(end);
     return 0;

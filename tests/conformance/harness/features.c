@@ -1,0 +1,97 @@
+/* The only grounds for a skip. A row states a fact about a card or its provider, and never a fault
+ * of ours. ../features.c checks that the adapter does refuse what it is said to lack. */
+#include "harness.h"
+
+#include <stdio.h>
+
+#define EVERY "mlx4 mlx5 pvrdma qedr"
+
+static const struct lack {
+    enum feature feature;
+    const char *adapters, *reason;
+} lacks[] = {
+    {UC_QPS, "pvrdma qedr", "the card has no UC QPs"},
+    {UD_QPS, "qedr", "the provider has no UD QPs"},
+    {XRC_QPS, "pvrdma", "the card has no XRC"},
+    {RAW_QPS, EVERY, "the card has no raw packet QPs"},
+    {IPV6_FLOWS, EVERY, "the card does not steer by IPv6 addresses"},
+    {WORK_QUEUES, EVERY, "the provider has no work queues"},
+    {SEGMENTATION, EVERY, "the provider cannot post IBV_WR_TSO"},
+    {MULTICAST, "pvrdma qedr", "the provider has no multicast"},
+    {CREATION_FLAGS, "pvrdma qedr", "the provider takes no flags for a new QP"},
+    {WINDOWS, "pvrdma qedr", "the provider has no memory windows"},
+    {REREGISTRATION, "pvrdma qedr", "the provider cannot change a region"},
+    {PAGING, EVERY, "the card has no on-demand paging"},
+    {NULL_REGIONS, EVERY, "the provider has no null regions"},
+    {PARENT_DOMAINS, "mlx4 pvrdma qedr", "the provider has no parent or thread domains"},
+    {WR_API, "mlx4 pvrdma qedr", "the provider has no ibv_wr_* calls"},
+    {ATOMIC_WRITES, EVERY, "the card has no atomic WRITE"},
+    {EXTENDED_CQS, "pvrdma qedr", "the provider has no extended CQs"},
+    {TIMESTAMPS, EVERY, "the card has no clock"},
+    {WALL_CLOCK, "mlx4 pvrdma qedr", "the provider gives no completion a time of day"},
+    {RESIZING_CQS, "pvrdma qedr", "the provider cannot resize a CQ"},
+    {RESIZING_QPS, EVERY, "the card cannot resize a QP"},
+    {RESIZING_SRQS, EVERY, "the card cannot resize an SRQ"},
+    {RATE_LIMITS, EVERY, "the card cannot limit a QP's rate"},
+    {IOCTL_COMMANDS, EVERY, "the call has no write() command, and --abi takes no ioctl()"},
+
+    {OWN_LIMITS, EVERY, "the card has limits of its own"},
+    {OWN_REFUSALS, EVERY, "the provider refuses the call itself, with no explanation"},
+    {ERRNO_ON_REFUSAL, "pvrdma qedr", "the provider sets no errno when it refuses a call"},
+    {STATE_CHECKS, "mlx4 mlx5", "the provider posts in any state"},
+    {OPCODE_CHECKS, EVERY, "the provider posts any opcode to any QP"},
+    {INLINE_CHECKS, "pvrdma", "the provider does not know how much inline data a QP takes"},
+    {POLLED_SLOTS, "pvrdma", "the card frees a send's slot as it completes"},
+    {CHECKED_ADDRESSES, EVERY, "the provider makes address handles without the driver"},
+    {IPV6_ADDRESSES, "pvrdma", "the provider makes no address handle for a global IPv6 address"},
+    {PACED_ADDRESSES, "pvrdma", "the provider drops an address handle's static rate"},
+    {STILL_COMPLETIONS, EVERY, "the provider moves completions when it destroys a QP"},
+    {INHERITED_CONTEXTS, EVERY, "a card serves a context only in the process that opened it"},
+    {IDLE_SILENCE, "mlx4 mlx5", "programs may ring the card's doorbells, so these are scanned"},
+};
+
+const char *lack_of(enum feature feature)
+{
+    const char *abi = getenv("SOFTHCA_ABI");
+    char name[32];
+
+    if (!abi || !*abi)
+        return NULL;
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(abi, ":"), abi);
+    for (const struct lack *lack = lacks; lack < lacks + COUNT(lacks); lack++) {
+        if (lack->feature == feature && strstr(lack->adapters, name))
+            return lack->reason;
+    }
+    return NULL;
+}
+
+void need(enum feature feature)
+{
+    if (!has(feature))
+        end_as_skipped(lack_of(feature));
+}
+
+static const char *lack_of_qp_type(enum ibv_qp_type type)
+{
+    switch (type) {
+    case IBV_QPT_UC:
+        return lack_of(UC_QPS);
+    case IBV_QPT_UD:
+        return lack_of(UD_QPS);
+    case IBV_QPT_RAW_PACKET:
+        return lack_of(RAW_QPS);
+    default:
+        return NULL;
+    }
+}
+
+bool has_qp_type(enum ibv_qp_type type)
+{
+    return !lack_of_qp_type(type);
+}
+
+void need_qp_type(enum ibv_qp_type type)
+{
+    if (!has_qp_type(type))
+        end_as_skipped(lack_of_qp_type(type));
+}
