@@ -4,6 +4,7 @@
 
 #include "core/strict/strict.h"
 #include "wire/grh.h"
+#include "wire/path.h"
 
 int ah_create(struct pd *pd, const struct ibv_ah_attr *attr, struct ah **result)
 {
@@ -35,8 +36,7 @@ int ah_modify(struct ah *ah, const struct ibv_ah_attr *attr)
         error = port_resolve(ah->object.context->device, &routed, &path);
     if (error)
         return error;
-    if (path.destination_lid >= LID_MULTICAST ||
-        (path.global && gid_is_multicast(&path.destination)))
+    if (path_is_multicast(&path))
         hca_serialize(object_hca(&ah->object));
     ah->attr = routed;
     ah->path = path;

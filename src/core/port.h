@@ -13,7 +13,6 @@
 #define GID_TABLE_SIZE  32
 #define PKEY_TABLE_SIZE 16
 #define PKEY_FULL       0x8000U
-#define LID_MULTICAST   0xc000U
 #define LID_PERMISSIVE  0xffffU
 
 /* A port answers a MAD within 4.096 us times 2 to this power. */

@@ -36,6 +36,8 @@ static const struct {
     [IBV_QPT_RAW_PACKET] = {"raw packet", OPCODE(SEND) | OPCODE(TSO), true},
     [IBV_QPT_XRC_SEND] = {"XRC initiator", RC_OPCODES, false},
     [IBV_QPT_XRC_RECV] = {"XRC target", 0, false},
+    [QPT_DC_INITIATOR] = {"DC initiator", RC_OPCODES, false},
+    [QPT_DC_TARGET] = {"DC target", 0, true},
 };
 
 static bool type_exists(enum ibv_qp_type type)
@@ -152,6 +154,8 @@ static int check_objects(const struct context *context, const struct qp_init *in
     if (!init->pd || !init->send_cq || (types[init->type].receives && !init->receive_cq))
         return refuse(EINVAL, "a %s QP needs a PD and a CQ for each of its queues",
                       types[init->type].name);
+    if (init->type == QPT_DC_TARGET && !init->srq)
+        return refuse(EINVAL, "a DC target needs an SRQ");
     if (init->srq && (init->srq->xrcd || init->type == IBV_QPT_RAW_PACKET))
         return refuse(EINVAL, "a %s QP cannot use %s SRQ", types[init->type].name,
                       init->srq->xrcd ? "an XRC" : "an");
@@ -211,7 +215,7 @@ static int take_number(struct qp *qp)
     int error = hca_start(hca);
     if (error)
         return error;
-    if (init->type == IBV_QPT_RAW_PACKET || init->transport)
+    if (init->type == IBV_QPT_RAW_PACKET || qp_type_is_dc(init->type) || init->transport)
         hca_serialize(hca);
     struct seat *seats[] = {&init->send_cq->seat, init->receive_cq ? &init->receive_cq->seat : NULL,
                             init->srq ? &init->srq->seat : NULL};
@@ -252,7 +256,7 @@ static int finish_creation(struct qp *qp, int error, struct qp **result)
 
 int qp_create(struct context *context, const struct qp_init *asked, struct qp **result)
 {
-    if (!type_exists(asked->type))
+    if (!type_exists(asked->type) || (qp_type_is_dc(asked->type) && !asked->allows_dc))
         return refuse(asked->type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL, "there is no QP type %u",
                       asked->type);
     int error = check_features(context->hca, asked);

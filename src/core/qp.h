@@ -4,6 +4,15 @@
 #include "core/send_queue.h"
 #include "core/srq.h"
 
+/* Types beyond those of the verbs, which only an adapter's front end may ask for (core/dc.h). */
+#define QPT_DC_INITIATOR ((enum ibv_qp_type)(IBV_QPT_XRC_RECV + 1))
+#define QPT_DC_TARGET    ((enum ibv_qp_type)(IBV_QPT_XRC_RECV + 2))
+
+static inline bool qp_type_is_dc(enum ibv_qp_type type)
+{
+    return type == QPT_DC_INITIATOR || type == QPT_DC_TARGET;
+}
+
 struct qp_init {
     enum ibv_qp_type type;
     struct pd *pd;     /* All but an XRC target. */
@@ -16,6 +25,8 @@ struct qp_init {
     uint16_t max_tso_header;
     uint64_t send_operations;    /* enum ibv_qp_create_send_ops_flags, to be checked. */
     struct transport *transport; /* Optional: carries it in place of the one for its type. */
+    bool allows_dc;              /* Without it, DC's types do not exist. */
+    uint64_t dc_key;             /* A DC target's. */
 };
 
 /* The message that is arriving. */
@@ -64,6 +75,7 @@ struct qp {
     uint32_t attachments; /* Multicast groups. Its flows are its users. */
     struct xrc_target *target;
     struct list handle_link; /* In that target, if this is a handle. */
+    struct qp *dc_target;    /* If this is one of its responders. */
     uint64_t live_from[2]; /* In its receive CQ and its send CQ, older entries have been purged. */
     struct list starved_link; /* In the line of its receive queue, or of its SRQ's. */
     struct inbound inbound;
@@ -160,8 +172,7 @@ static inline bool qp_is_handle(const struct qp *qp)
 
 static inline bool qp_is_reliable(const struct qp *qp)
 {
-    return qp->init.type == IBV_QPT_RC || qp->init.type == IBV_QPT_XRC_SEND ||
-           qp->init.type == IBV_QPT_XRC_RECV;
+    return qp->init.type == IBV_QPT_RC || qp->init.type >= IBV_QPT_XRC_SEND;
 }
 
 /* Whether requests that are not fenced may overtake an earlier READ, as the specification allows.

@@ -1,6 +1,7 @@
 /* Modifying and querying a QP: the values of its attributes. */
 #include <errno.h>
 
+#include "core/dc.h"
 #include "core/fault.h"
 #include "core/pacer.h"
 #include "core/qp_states.h"
@@ -116,6 +117,8 @@ static int resolve(const struct qp *qp, const struct ibv_ah_attr *address, uint8
     if (address->port_num != port)
         return refuse(EINVAL, "the address has port_num %u, and the QP's path uses port %u",
                       address->port_num, port);
+    if (qp_type_is_dc(qp->init.type))
+        return dc_check_address(qp, address);
     return port_resolve(qp->object.context->device, address, path);
 }
 
@@ -206,7 +209,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
     qp->alternate_path = change.alternate_path;
     qp->has_alternate |= (mask & IBV_QP_ALT_PATH) != 0;
     qp_derive(qp);
-    if (mask & IBV_QP_QKEY && !qp->init.transport && qp->hca->ops->expect_datagrams)
+    bool opens = qp->init.type == QPT_DC_TARGET ? mask & IBV_QP_AV : mask & IBV_QP_QKEY;
+    if (opens && !qp->init.transport && qp->hca->ops->expect_datagrams)
         qp->hca->ops->expect_datagrams(qp);
     qp_enter(qp, qp_next_state(qp, attr, mask), mask);
     if (migrates)
@@ -219,6 +223,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 /* This may give up the lock, so it comes before the QP is looked at. */
 static int route(struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+    if (qp_type_is_dc(qp->init.type))
+        return 0;
     int error = mask & IBV_QP_AV ? port_route(&qp->object, &attr->ah_attr) : 0;
     if (!error && mask & IBV_QP_ALT_PATH)
         error = port_route(&qp->object, &attr->alt_ah_attr);

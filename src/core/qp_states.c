@@ -80,6 +80,23 @@ static const struct transition iwarp_transitions[STATES][STATES] = {
     [IBV_QPS_SQD][IBV_QPS_SQD] = {.exists = true},
 };
 
+/* DC's, as Linux's mlx5 driver has them. A target stays in RTR until it is destroyed. */
+static const struct transition dc_initiator_transitions[STATES][STATES] = {
+    [IBV_QPS_RESET][IBV_QPS_INIT] = {true, .required.rc = PARTITION},
+    [IBV_QPS_INIT][IBV_QPS_INIT] = {true, .optional.rc = PARTITION},
+    [IBV_QPS_INIT][IBV_QPS_RTR] = {true, .required.rc = IBV_QP_PATH_MTU,
+                                   .optional.rc = IBV_QP_PKEY_INDEX | IBV_QP_AV},
+    [IBV_QPS_RTR][IBV_QPS_RTS] = {true, .required.rc = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | REQUESTING,
+                                  .optional.rc = IBV_QP_MIN_RNR_TIMER},
+    [IBV_QPS_RTS][IBV_QPS_RTS] = {true, .optional.rc = IBV_QP_MIN_RNR_TIMER},
+};
+
+static const struct transition dc_target_transitions[STATES][STATES] = {
+    [IBV_QPS_RESET][IBV_QPS_INIT] = {true, .required.rc = PARTITION | IBV_QP_ACCESS_FLAGS},
+    [IBV_QPS_INIT][IBV_QPS_RTR] = {true, .required.rc =
+                                             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER},
+};
+
 /* By bit of enum ibv_qp_attr_mask. */
 static const char *const attribute_names[] = {
     "STATE",
@@ -154,12 +171,17 @@ enum ibv_qp_state qp_next_state(const struct qp *qp, const struct ibv_qp_attr *a
 
 static const struct transition *transition_to(const struct qp *qp, enum ibv_qp_state next)
 {
+    if (qp->init.type == QPT_DC_INITIATOR)
+        return &dc_initiator_transitions[qp->state][next];
+    if (qp->init.type == QPT_DC_TARGET)
+        return &dc_target_transitions[qp->state][next];
     return &(hca_rules(qp->hca)->streams ? iwarp_transitions : transitions)[qp->state][next];
 }
 
 static bool is_stop(const struct qp *qp, enum ibv_qp_state next)
 {
-    return next == IBV_QPS_RESET || (next == IBV_QPS_ERR && qp->state != IBV_QPS_RESET);
+    return qp->init.type != QPT_DC_TARGET &&
+           (next == IBV_QPS_RESET || (next == IBV_QPS_ERR && qp->state != IBV_QPS_RESET));
 }
 
 bool qp_transition_exists(const struct qp *qp, enum ibv_qp_state next)

@@ -109,6 +109,16 @@ bool receive_queue_take(struct receive_queue *queue, struct receive *receive)
     return true;
 }
 
+bool receive_queue_put_back(struct receive_queue *queue, const struct receive *receive)
+{
+    if (queue->count == queue->capacity)
+        return false;
+    queue->first = (queue->first ? queue->first : queue->capacity) - 1;
+    queue->count++;
+    memcpy(receive_queue_at(queue, 0), receive, queue->stride);
+    return true;
+}
+
 bool receive_queue_await(struct qp *qp)
 {
     struct receive_queue *queue = qp->init.srq ? &qp->init.srq->queue : &qp->rq;

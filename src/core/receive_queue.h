@@ -39,6 +39,9 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
 /* Moves the oldest receive out. False if there is none. */
 bool receive_queue_take(struct receive_queue *queue, struct receive *receive);
 
+/* Makes a receive that was taken the oldest again. False if the queue has filled since. */
+bool receive_queue_put_back(struct receive_queue *queue, const struct receive *receive);
+
 /* Puts a QP that has found no receive in line for its transport's `announce_receive`. False if
  * receives are posted where the core does not see it. */
 bool receive_queue_await(struct qp *qp);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "core/dc.h"
 #include "core/observe.h"
 #include "core/request_checks.h"
 #include "core/requester.h"
@@ -283,13 +284,17 @@ static void blame_receive(struct qp *qp)
 void responder_fail(struct qp *qp, enum verdict verdict)
 {
     const struct inbound *inbound = &qp->inbound;
-    if (!inbound->has_receive || inbound->status == IBV_WC_SUCCESS) {
+    bool by_completion = inbound->has_receive && inbound->status != IBV_WC_SUCCESS;
+    if (by_completion)
+        blame_receive(qp);
+    else
         port_tally(qp->port, COUNTER_RESPONDER_ERRORS, 1);
+    if (qp->dc_target)
+        dc_responder_fail(qp, by_completion);
+    else if (by_completion)
+        qp_enter(qp, IBV_QPS_ERR, 0);
+    else
         qp_fail(qp, event_for(verdict, inbound->flaw));
-        return;
-    }
-    blame_receive(qp);
-    qp_enter(qp, IBV_QPS_ERR, 0);
 }
 
 void responder_abandon(struct qp *qp)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/invariant.h"
+#include "core/dc.h"
 #include "core/fault.h"
 #include "core/qp.h"
 #include "core/strict/strict.h"
@@ -44,7 +45,9 @@ int send_queue_resize(struct qp *qp, const struct ibv_qp_cap *cap)
         return refuse(EINVAL, "%u entries would not hold the %u requests in the send queue",
                       cap->max_send_wr, queue->posted - queue->freed);
     uint64_t list = max_u64(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
-    uint32_t header = qp->init.max_tso_header;
+    /* What is kept at the end of each slot. */
+    uint32_t header =
+        qp->init.type == QPT_DC_INITIATOR ? sizeof(struct dc_address) : qp->init.max_tso_header;
     uint64_t size = sizeof(struct request) + max_u64(list, 8) + header;
     struct send_queue resized = *queue;
     resized.stride = max_u32((uint32_t)align_up(size, 8), queue->stride);
@@ -305,6 +308,8 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct reque
         error = store_list(qp, wr, objects->keyless, request);
     if (!error)
         error = store_operands(qp, wr, objects, request);
+    if (unlikely(qp->init.type == QPT_DC_INITIATOR) && !error)
+        error = dc_store_address(qp, objects, request);
     if (unlikely(error))
         return error;
     if (unlikely(qp->hca->faults)) {

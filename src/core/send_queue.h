@@ -88,6 +88,9 @@ struct request_objects {
      * empty, and send_queue_widen must have made room. */
     uint64_t keyless;
     bool by_verb; /* A bind that comes from ibv_bind_mw, as those of type 1 must. */
+    /* For a DC initiator: the target, which is at `ah`. */
+    uint32_t dc_number;
+    uint64_t dc_key;
 };
 
 /* Enqueues one request, ignoring wr->next and the ibv_* objects in it. -ENOMEM if the queue is

@@ -33,7 +33,7 @@ struct hca_ops {
     bool (*runs_in_parallel)(const struct settings *settings);
     /* The like of `transport` for the QPs of another engine, or NULL with a cause. */
     struct transport *(*transport_on)(struct transport *transport, struct engine *engine);
-    /* A UD QP has been given a Q_Key, with which others may send to it. */
+    /* Anyone may now send to the QP: a UD QP has been given a Q_Key, or a DC target enters RTR. */
     void (*expect_datagrams)(const struct qp *qp);
     /* See device_refresh and port_route. */
     void (*refresh)(struct hca *hca);

@@ -49,7 +49,7 @@ static void describe_qp(const struct qp *qp, struct resource *resource)
     resource->number = qp->number;
     resource->port = qp->port ? qp->port->number : 0;
     resource->pd = pd_number(qp->init.pd);
-    resource->type = qp->init.type;
+    resource->type = qp_type_is_dc(qp->init.type) ? IBV_QPT_DRIVER : qp->init.type;
     resource->state = qp->state;
     resource->qp.peer = qp->attr.dest_qp_num;
     resource->qp.send_psn = qp->attr.sq_psn;

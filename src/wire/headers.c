@@ -5,17 +5,22 @@
 
 /* The extension headers, in the order in which they follow the BTH. */
 enum {
-    XRCETH = 1 << 0,
-    DETH = 1 << 1,
-    RETH = 1 << 2,
-    ATOMICETH = 1 << 3,
-    AETH = 1 << 4,
-    ATOMICACKETH = 1 << 5,
-    IMMDT = 1 << 6,
-    IETH = 1 << 7,
-    PAYLOAD = 1 << 8,
+    DC_RUN = 1 << 0, /* DC's two are softhca's own. */
+    DC_REQUEST = 1 << 1,
+    XRCETH = 1 << 2,
+    DETH = 1 << 3,
+    RETH = 1 << 4,
+    ATOMICETH = 1 << 5,
+    AETH = 1 << 6,
+    ATOMICACKETH = 1 << 7,
+    IMMDT = 1 << 8,
+    IETH = 1 << 9,
+    PAYLOAD = 1 << 10,
 };
-static const uint8_t extension_sizes[] = {4, 8, 16, 28, 4, 8, 4, 4};
+static const uint8_t extension_sizes[] = {8, 12, 4, 8, 16, 28, 4, 8, 4, 4};
+
+/* A DC request gives the oldest PSN by how far that is behind its own, if it is less than this. */
+#define FAR_BEHIND 15U
 
 enum {
     BTH_SOLICITED = 0x80,
@@ -37,7 +42,7 @@ enum {
     INVALIDATE = FRAGMENT_INVALIDATE,
     OPCODE_FLAGS = ONLY | IMMEDIATE | INVALIDATE,
 
-    RELIABLE = 1 << SERVICE_RC | 1 << SERVICE_XRC,
+    RELIABLE = 1 << SERVICE_RC | 1 << SERVICE_XRC | 1 << SERVICE_DC,
     CONNECTED = RELIABLE | 1 << SERVICE_UC,
     ANY = CONNECTED | 1 << SERVICE_UD,
 };
@@ -84,10 +89,8 @@ static const struct opcode by_number[32] = {OPCODES(BY_NUMBER)};
 static const struct opcode by_meaning[OPERATION_COUNT][OPCODE_FLAGS + 1] = {OPCODES(BY_MEANING)};
 
 static const uint8_t service_bits[] = {
-    [SERVICE_RC] = 0x00,
-    [SERVICE_UC] = 0x20,
-    [SERVICE_UD] = 0x60,
-    [SERVICE_XRC] = 0xa0,
+    [SERVICE_RC] = 0x00,  [SERVICE_UC] = 0x20, [SERVICE_UD] = 0x60,
+    [SERVICE_XRC] = 0xa0, [SERVICE_DC] = 0xe0, /* Left to manufacturers. */
 };
 
 static const struct opcode *opcode_for(const struct packet *packet)
@@ -97,9 +100,11 @@ static const struct opcode *opcode_for(const struct packet *packet)
 
 static uint32_t parts_of(const struct opcode *opcode, uint32_t service)
 {
-    if (service == SERVICE_XRC && operation_is_request(opcode->operation))
-        return opcode->parts | XRCETH;
-    return service == SERVICE_UD ? opcode->parts | DETH : opcode->parts;
+    /* By service: for an answer, and for a request. */
+    static const uint16_t added[SERVICE_COUNT][2] = {[SERVICE_UD] = {0, DETH},
+                                                     [SERVICE_XRC] = {0, XRCETH},
+                                                     [SERVICE_DC] = {DC_RUN, DC_RUN | DC_REQUEST}};
+    return opcode->parts | added[service][operation_is_request(opcode->operation)];
 }
 
 static uint32_t size_of(uint32_t parts)
@@ -119,10 +124,24 @@ uint32_t headers_packet_size(const struct packet *packet)
     return size_of(parts_of(opcode, packet->service)) + (uint32_t)align_up(length, 4) + ICRC_SIZE;
 }
 
+static uint32_t distance_of_oldest(const struct packet *packet)
+{
+    uint32_t oldest = packet->dc.oldest_psn;
+    return oldest > PSN_MASK ? FAR_BEHIND : min_u32((packet->psn - oldest) & PSN_MASK, FAR_BEHIND);
+}
+
 static void encode_extension(uint8_t *out, uint32_t part, const struct packet *packet)
 {
     const struct fragment *fragment = &packet->fragment;
     switch (part) {
+    case DC_RUN:
+        put_be64(out, packet->dc.incarnation << DC_RUN_BITS | (packet->dc.run & DC_LAST_RUN));
+        break;
+    case DC_REQUEST:
+        put_be64(out, packet->dc.key);
+        put_be32(out + 8, packet->dc.initiator);
+        out[8] = (uint8_t)(packet->dc.age << 4 | distance_of_oldest(packet));
+        break;
     case XRCETH:
         put_be32(out, fragment->srq_number & QPN_MASK);
         break;
@@ -182,6 +201,18 @@ static void decode_extension(struct packet *packet, uint32_t part, const uint8_t
 {
     struct fragment *fragment = &packet->fragment;
     switch (part) {
+    case DC_RUN:
+        packet->dc.incarnation = get_be64(bytes) >> DC_RUN_BITS;
+        packet->dc.run = get_be32(bytes + 4) & DC_LAST_RUN;
+        break;
+    case DC_REQUEST:
+        packet->dc.key = get_be64(bytes);
+        packet->dc.initiator = get_be32(bytes + 8) & QPN_MASK;
+        packet->dc.age = bytes[8] >> 4;
+        packet->dc.oldest_psn = (bytes[8] & 0xf) == FAR_BEHIND
+                                    ? DC_PSN_UNKNOWN
+                                    : (packet->psn - (bytes[8] & 0xf)) & PSN_MASK;
+        break;
     case XRCETH:
         fragment->srq_number = get_be32(bytes) & QPN_MASK;
         break;
@@ -277,7 +308,8 @@ bool headers_decode_unsupported(struct packet *packet, const uint8_t *bytes, siz
     if (length < BTH_SIZE + ICRC_SIZE || length % 4 || bytes[1] & BTH_VERSION)
         return false;
     uint8_t service = service_of(bytes[0]);
-    if (!(RELIABLE & 1U << service) || by_number[bytes[0] & ~OPCODE_SERVICE].services ||
+    if ((service != SERVICE_RC && service != SERVICE_XRC) ||
+        by_number[bytes[0] & ~OPCODE_SERVICE].services ||
         (service == SERVICE_XRC && length < size_of(XRCETH) + ICRC_SIZE))
         return false;
     *packet =

@@ -6,7 +6,7 @@
 #include "wire/packet.h"
 
 #define BTH_SIZE    12
-#define HEADERS_MAX 44 /* An XRC atomic. */
+#define HEADERS_MAX 60 /* A DC atomic. */
 #define PAYLOAD_MAX 4096
 #define PACKET_MAX  (HEADERS_MAX + PAYLOAD_MAX + ICRC_SIZE)
 /* RoCE v2's congestion notification packet (CNP, IBA annex A17.9.3) has 16 reserved bytes. */

@@ -12,6 +12,7 @@
 #define GSI_QP_NUMBER 1
 #define QPN_MULTICAST 0xffffffU
 #define QPN_UNKNOWN   0xffffffffU
+#define LID_MULTICAST 0xc000U
 #define GRH_SIZE      40
 
 enum service {
@@ -19,9 +20,21 @@ enum service {
     SERVICE_UC,
     SERVICE_UD,
     SERVICE_XRC,
+    SERVICE_DC,
     SERVICE_ETHERNET, /* Same host only: the payload is a frame from a raw packet QP. */
     SERVICE_COUNT,
 };
+
+static inline bool service_is_reliable(uint8_t service)
+{
+    return service == SERVICE_RC || service == SERVICE_XRC || service == SERVICE_DC;
+}
+
+/* Whether each request names its receiver. */
+static inline bool service_is_unconnected(uint8_t service)
+{
+    return service >= SERVICE_UD && service <= SERVICE_DC;
+}
 
 /* The syndrome of an acknowledgement (IBA 9.7.5.2). */
 enum {
@@ -46,6 +59,22 @@ struct path {
     uint8_t static_rate; /* In no header: an enum ibv_rate below the sender's port's, or 0. */
 };
 
+#define DC_RUN_BITS    20
+#define DC_LAST_RUN    ((1U << DC_RUN_BITS) - 1)
+#define DC_PSN_UNKNOWN UINT32_MAX
+#define DC_AGE_UNIT    (16 * MILLISECOND)
+#define DC_AGE_UNKNOWN 15U
+
+/* What a DC packet has beyond RC's (protocol/ib/dc.h). An answer needs only the first two. */
+struct dc_header {
+    uint64_t incarnation; /* 44 random bits, which are new after a reset and after the last run. */
+    uint32_t run;         /* From 1. Rises each time that the initiator turns to a target. */
+    uint32_t initiator;   /* Its QP number. */
+    uint64_t key;
+    uint32_t oldest_psn; /* Its first that is unacknowledged. May be DC_PSN_UNKNOWN on a wire. */
+    uint32_t age;        /* That was first sent less than DC_AGE_UNIT << age ago. */
+};
+
 struct packet {
     struct fragment fragment;
     uint8_t service;
@@ -64,6 +93,7 @@ struct packet {
     uint32_t qkey; /* UD. */
     /* Always set on sending. On receiving it may be NULL for a connected same-host packet. */
     const struct path *path;
+    struct dc_header dc;
 };
 
 static inline uint32_t psn_add(uint32_t psn, uint32_t count)

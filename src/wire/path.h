@@ -37,3 +37,22 @@ static inline struct path path_reverse(const struct path *path)
     reverse.destination_lid = path->source_lid;
     return reverse;
 }
+
+static inline bool path_equal(const struct path *a, const struct path *b)
+{
+    return memcmp(a, b, offsetof(struct path, static_rate) + sizeof(a->static_rate)) == 0;
+}
+
+/* Whether `ours` leads to where a packet that came by `theirs` is from. */
+static inline bool path_answers(const struct path *ours, const struct path *theirs)
+{
+    if (ours->destination_lid || theirs->source_lid)
+        return ours->destination_lid == theirs->source_lid;
+    return gid_equal(&ours->destination, &theirs->source);
+}
+
+static inline bool path_is_multicast(const struct path *path)
+{
+    return path->destination_lid >= LID_MULTICAST ||
+           (path->global && gid_is_multicast(&path->destination));
+}

@@ -179,6 +179,28 @@ static void xrc_requests_name_their_srq_first(void **state)
     assert_memory_equal(packet.fragment.payload.data, "x", 1);
 }
 
+/* Other hosts may run another version of softhca, so these bytes stay as they are. */
+static void dc_requests_have_the_documented_headers(void **state)
+{
+    (void)state;
+    static const uint8_t bytes[] = {
+        0xe4, 0, 0xff, 0xff, 0, 1,    2, 3, 0x80, 0, 0, 1, /* SEND Only */
+        1,    2, 3,    4,    5, 0x60, 0, 7,                /* The incarnation and the run */
+        8,    0, 0,    0,    0, 0,    0, 9, 0x52, 4, 5, 6, /* Key, age, distance and initiator */
+        0,    0, 0,    0,
+    };
+    struct packet packet;
+    assert_true(headers_decode(&packet, bytes, sizeof(bytes)));
+    assert_int_equal(packet.service, SERVICE_DC);
+    assert_int_equal(packet.dc.incarnation, 0x01020304056);
+    assert_int_equal(packet.dc.run, 7);
+    assert_int_equal(packet.dc.key, 0x0800000000000009);
+    assert_int_equal(packet.dc.age, 5);
+    assert_int_equal(packet.dc.oldest_psn, PSN_MASK);
+    assert_int_equal(packet.dc.initiator, 0x040506);
+    assert_int_equal(packet.fragment.payload.length, 0);
+}
+
 /* Each packet is allocated at its exact size, so that a sanitizer sees any read beyond it. */
 static bool survives_a_round_trip(uint8_t opcode, size_t length, uint64_t *seed)
 {
@@ -204,12 +226,13 @@ static void exactly_the_opcodes_of_each_service_decode(void **state)
 {
     (void)state;
     const uint32_t reliable = 0x20dfffff;
-    const uint32_t expected[8] = {[0] = reliable, [1] = 0xfff, [3] = 0x30, [5] = reliable};
+    const uint32_t expected[8] = {
+        [0] = reliable, [1] = 0xfff, [3] = 0x30, [5] = reliable, [7] = reliable};
     uint32_t found[8] = {0};
     uint64_t seed = 1;
     for (uint32_t opcode = 0; opcode < 256; opcode++) {
-        for (size_t trial = 0; trial < 64 * 64; trial++)
-            if (survives_a_round_trip((uint8_t)opcode, trial % 64, &seed))
+        for (size_t trial = 0; trial < 72 * 64; trial++)
+            if (survives_a_round_trip((uint8_t)opcode, trial % 72, &seed))
                 found[opcode >> 5] |= 1U << (opcode & 31);
         assert_false(survives_a_round_trip((uint8_t)opcode, PACKET_MAX + 4, &seed));
     }
@@ -237,6 +260,7 @@ int main(void)
         cmocka_unit_test(any_changed_bit_fails_the_check_unless_it_is_variant),
         cmocka_unit_test(captured_fields_are_what_the_programs_asked_for),
         cmocka_unit_test(xrc_requests_name_their_srq_first),
+        cmocka_unit_test(dc_requests_have_the_documented_headers),
         cmocka_unit_test(exactly_the_opcodes_of_each_service_decode),
         cmocka_unit_test(malformed_packets_are_refused),
     };

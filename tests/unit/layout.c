@@ -20,10 +20,11 @@
 static void shared_sizes_are_those_of_the_layout(void **state)
 {
     (void)state;
-    assert_int_equal(fabric_layout, 7);
+    assert_int_equal(fabric_layout, 8);
     assert_int_equal(sizeof(struct greeting), 24);
     assert_int_equal(sizeof(struct ring_memory), 262656);
     assert_int_equal(sizeof(struct packet_record), 40);
+    assert_int_equal(sizeof(struct dc_header), 32);
     assert_int_equal(sizeof(struct reference), 8);
     assert_int_equal(sizeof(struct grant_record), 64);
     assert_int_equal(sizeof(struct offer_record), 48);

@@ -90,7 +90,7 @@ static void examine_sender(struct examination *examination, const struct snapsho
         blame(patient, REASON_AWAITS_MESSAGE, "%s from %s, which has %s%s%s", cause_text(),
               peer.name, peer.qp->sends ? "a request outstanding" : "nothing to send",
               other == patient ? "" : "; that process ", other == patient ? "" : other->doing);
-    else if (qp->type == IBV_QPT_UD || qp->type == IBV_QPT_RAW_PACKET)
+    else if (qp->type == IBV_QPT_UD || qp->type == IBV_QPT_RAW_PACKET || qp->type == QPT_DC_TARGET)
         blame(patient, REASON_AWAITS_MESSAGE, "%s from any sender", cause_text());
     else
         blame(patient, REASON_AWAITS_MESSAGE, "%s from %s; ask `softhca why` there", cause_text(),

@@ -5,7 +5,8 @@
 #include "core/flow.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
-#include "protocol/ib/connection.h"
+#include "protocol/ib/dc.h"
+#include "wire/path.h"
 
 static bool discard(struct port *port, enum counter counter)
 {
@@ -38,7 +39,8 @@ static bool type_allows(const struct qp *qp, const struct packet *packet)
     case IBV_QPT_XRC_RECV:
         return packet->service == SERVICE_XRC && request;
     default:
-        return false;
+        return packet->service == SERVICE_DC &&
+               qp->init.type == (request ? QPT_DC_TARGET : QPT_DC_INITIATOR);
     }
 }
 
@@ -91,14 +93,6 @@ struct qp *admission_find(struct ib_transport *ib, const struct packet *packet)
     return admission_check(qp, packet) ? qp : NULL;
 }
 
-/* Whether a packet's path is the reverse of one of ours. */
-static bool comes_by(const struct path *ours, const struct path *theirs)
-{
-    if (ours->destination_lid || theirs->source_lid)
-        return ours->destination_lid == theirs->source_lid;
-    return gid_equal(&ours->destination, &theirs->source);
-}
-
 /* IBA 17.2.8. */
 static bool follow_migration(struct qp *qp, const struct packet *packet)
 {
@@ -107,7 +101,7 @@ static bool follow_migration(struct qp *qp, const struct packet *packet)
     } else if (qp->attr.path_mig_state == IBV_MIG_ARMED && packet->migrated) {
         const struct port *port = device_port(qp->object.context->device, qp->attr.alt_port_num);
         if (!port || !pkeys_match(packet->pkey, port->pkeys[qp->attr.alt_pkey_index]) ||
-            !packet->path || !comes_by(&qp->alternate_path, packet->path)) {
+            !packet->path || !path_answers(&qp->alternate_path, packet->path)) {
             cause_set("the peer migrated to another path than the alternate one of QP %#x",
                       qp->number);
             explain("path migration failed");
@@ -124,8 +118,8 @@ static bool admit_connected(struct qp *qp, const struct packet *packet)
     if (unlikely(qp->has_alternate) && !follow_migration(qp, packet))
         return false;
     const struct path *path = packet->path;
-    if (packet->source_qp == QPN_UNKNOWN && path && !comes_by(&qp->path, path) &&
-        !(qp->has_alternate && comes_by(&qp->alternate_path, path))) {
+    if (packet->source_qp == QPN_UNKNOWN && path && !path_answers(&qp->path, path) &&
+        !(qp->has_alternate && path_answers(&qp->alternate_path, path))) {
         cause_set("it came from %s, and QP %#x is connected to %s", gid_text(&path->source).text,
                   qp->number, gid_text(&qp->path.destination).text);
         return discard(qp->port, COUNTER_RECEIVE_DISCARDS);
@@ -186,6 +180,25 @@ static void take_connected(struct ib_transport *ib, const struct packet *packet)
     }
 }
 
+static OUT_OF_LINE void take_dynamic(struct ib_transport *ib, const struct packet *packet)
+{
+    struct qp *qp = admission_find(ib, packet);
+    if (!qp) {
+        report_drop(ib, packet);
+        return;
+    }
+    uint32_t length = packet->fragment.payload.length;
+    if (!operation_is_request(packet->fragment.operation)) {
+        dc_take_answer(qp->transport_state, packet);
+    } else if (!dc_take_request(qp->transport_state, packet)) {
+        discard(qp->port, COUNTER_RECEIVE_DISCARDS);
+        qp_keep_cause(&qp->last_error);
+        report_drop(ib, packet);
+        return;
+    }
+    port_tally_received(qp->port, qp->engine, packets_for(length, qp->mtu), length);
+}
+
 void ib_receive_now(struct ib_transport *ib, const struct packet *packet)
 {
     const struct payload *payload = &packet->fragment.payload;
@@ -193,8 +206,10 @@ void ib_receive_now(struct ib_transport *ib, const struct packet *packet)
         take_notice(ib, packet);
     else if (packet->service == SERVICE_UD)
         datagrams_take(ib, packet);
-    else if (packet->service != SERVICE_ETHERNET)
+    else if (packet->service < SERVICE_DC)
         take_connected(ib, packet);
+    else if (packet->service == SERVICE_DC)
+        take_dynamic(ib, packet);
     else if (!payload->pull)
         flow_deliver(ib->hca, payload->data, payload->length, packet->source_qp);
 }

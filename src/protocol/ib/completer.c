@@ -78,7 +78,10 @@ static void describe_silence(const struct connection *connection)
 {
     const struct qp *qp = connection->qp;
     struct link *link = connection->route.link;
-    cause_set("check that it exists, is in RTR or RTS, and is connected to this QP and its PSN");
+    cause_set("check that it exists, %s",
+              connection->service == SERVICE_DC
+                  ? "is a DC target of softhca in RTR, and has the request's DC key"
+                  : "is in RTR or RTS, and is connected to this QP and its PSN");
     if (link && link->ops->explain_silence)
         link->ops->explain_silence(link, &connection->route, &qp->path);
     cause_set("QP %#x did not answer in %u tries; %s", qp->attr.dest_qp_num, qp->attr.retry_cnt + 1,

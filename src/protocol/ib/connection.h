@@ -64,7 +64,14 @@ struct connection {
         uint32_t psn;
         bool valid;
     } results[MAX_ANSWERS];
+
+    /* protocol/ib/dc.h */
+    struct dc_header dc;                 /* The run, and at an initiator its key. */
+    uint64_t dc_busy_since;              /* An initiator last had nothing unacknowledged. */
+    struct dc_responders *dc_responders; /* A target's, or NULL. */
 };
+
+void dc_describe(const struct connection *connection, struct dc_header *header);
 
 /* Starts a packet to the QP's peer: all but its fragment and its PSN. */
 static inline void connection_address(const struct connection *connection, struct packet *packet)
@@ -80,6 +87,8 @@ static inline void connection_address(const struct connection *connection, struc
     packet->source_qp = qp->number;
     packet->msn = packet->qkey = 0;
     packet->path = &qp->path;
+    if (unlikely(connection->service == SERVICE_DC))
+        dc_describe(connection, &packet->dc);
 }
 
 /* How many PSNs have been sent since it last went back, and are not acknowledged. */
@@ -117,6 +126,13 @@ static inline uint32_t packet_span(const struct packet *packet, const struct qp 
 enum send_result route_send(struct route *route, struct packet *packet, struct buffer *payload,
                             uint32_t limit);
 void route_flush(const struct route *route);
+
+/* Gives a QP its state. connection_stop takes it out of every list, and its timers with it. */
+void connection_start(struct connection *connection, struct qp *qp, struct ib_transport *ib);
+void connection_stop(struct connection *connection);
+
+/* Sends what is still owed, if it can, and takes back whatever the link has of the QP's. */
+void connection_settle(struct connection *connection);
 
 /* Looks for the route afresh. If there is none, gives a cause. */
 void connection_find_route(struct connection *connection);

@@ -1,4 +1,4 @@
-/* The InfiniBand transport (RC, UC, UD and XRC) as links see it. It keeps sequence numbers,
+/* The InfiniBand transport (RC, UC, UD, XRC and DC) as links see it. It keeps sequence numbers,
  * acknowledges and retries; a link only moves packets, and may lose, repeat or reorder them. */
 #pragma once
 

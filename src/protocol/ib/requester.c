@@ -1,5 +1,5 @@
 /* Sends the requests of a connected QP. */
-#include "protocol/ib/connection.h"
+#include "protocol/ib/dc.h"
 
 /* A READ this short travels as a copy on every link. */
 #define SHORT_READ 1024
@@ -15,16 +15,25 @@ uint32_t read_part(const struct connection *connection)
     return (uint32_t)min_u64(bytes, UINT32_C(1) << 31);
 }
 
+/* For the services whose requests name their receiver. */
+static bool turn_to_receiver(struct connection *connection, const struct request *request)
+{
+    if (connection->service == SERVICE_DC)
+        return dc_turn_to(connection, request);
+    /* Different processes would run them, in no particular order. */
+    const struct send_queue *queue = &connection->qp->sq;
+    if (node_of(request->srq_number) != connection->srq_node && queue->done != queue->next)
+        return false;
+    connection->srq_node = node_of(request->srq_number);
+    return true;
+}
+
 /* Reasons of this transport's own to hold a request until those before it are complete. */
 static bool must_wait(struct connection *connection, const struct request *request)
 {
     const struct send_queue *queue = &connection->qp->sq;
-    if (unlikely(connection->service == SERVICE_XRC)) {
-        /* Different processes would run them, in no particular order. */
-        if (node_of(request->srq_number) != connection->srq_node && queue->done != queue->next)
-            return true;
-        connection->srq_node = node_of(request->srq_number);
-    }
+    if (unlikely(connection->service >= SERVICE_XRC) && !turn_to_receiver(connection, request))
+        return true;
     if (likely(!connection->reading_late))
         return false;
     /* Adapters run a QP's requests in order, and programs lean on that though they should fence. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "core/subnet.h"
-#include "protocol/ib/connection.h"
+#include "protocol/ib/dc.h"
 
 enum send_result route_send(struct route *route, struct packet *packet, struct buffer *payload,
                             uint32_t limit)
@@ -60,7 +60,7 @@ OUT_OF_LINE void connection_find_route(struct connection *connection)
     if (connection->route.link &&
         !subnet_has_qp_at(qp->hca, qp->path.destination_lid, qp->attr.dest_qp_num))
         connection->route.link = NULL;
-    connection->route.with_path = qp->has_alternate;
+    connection->route.with_path = qp->has_alternate || connection->service == SERVICE_DC;
     connection->route.paced = qp->paced;
     if (qp->hca->delay_line)
         route_widen_for_delay(&connection->route);
@@ -146,13 +146,23 @@ static HOT void progress(struct qp *qp)
     route_flush(&connection->route);
 }
 
-static void reset(struct connection *connection)
+static uint8_t service_of(enum ibv_qp_type type)
 {
-    *connection = (struct connection){.qp = connection->qp,
-                                      .ib = connection->ib,
-                                      .service = connection->service,
+    return type == IBV_QPT_RC    ? SERVICE_RC
+           : type == IBV_QPT_UC  ? SERVICE_UC
+           : type == IBV_QPT_UD  ? SERVICE_UD
+           : qp_type_is_dc(type) ? SERVICE_DC
+                                 : SERVICE_XRC;
+}
+
+void connection_start(struct connection *connection, struct qp *qp, struct ib_transport *ib)
+{
+    *connection = (struct connection){.qp = qp,
+                                      .ib = ib,
+                                      .service = service_of(qp->init.type),
                                       .timer.fire = completer_time_out,
                                       .nak_owed = NO_NAK};
+    qp->transport_state = connection;
 }
 
 static int create(struct transport *transport, struct qp *qp)
@@ -160,19 +170,11 @@ static int create(struct transport *transport, struct qp *qp)
     struct connection *connection = malloc(sizeof(*connection));
     if (!connection)
         return refuse(ENOMEM, "there is no memory for another QP");
-    connection->qp = qp;
-    connection->ib = container_of(transport, struct ib_transport, transport);
-    connection->service = qp->init.type == IBV_QPT_RC   ? SERVICE_RC
-                          : qp->init.type == IBV_QPT_UC ? SERVICE_UC
-                          : qp->init.type == IBV_QPT_UD ? SERVICE_UD
-                                                        : SERVICE_XRC;
-    reset(connection);
-    qp->transport_state = connection;
+    connection_start(connection, qp, container_of(transport, struct ib_transport, transport));
     return 0;
 }
 
-/* Sends what is still owed, if it can, and takes back whatever the link has of the QP's. */
-static void settle(struct connection *connection)
+void connection_settle(struct connection *connection)
 {
     struct link *link = connection->route.link;
     if (!link)
@@ -183,7 +185,7 @@ static void settle(struct connection *connection)
         link->ops->recall(link, &connection->route, connection->qp);
 }
 
-static void stop(struct connection *connection)
+void connection_stop(struct connection *connection)
 {
     timer_stop(&connection->qp->engine->timers, &connection->timer);
     list_remove(&connection->waiting);
@@ -195,7 +197,8 @@ static void stop(struct connection *connection)
 
 static void disown(struct qp *qp)
 {
-    stop(qp->transport_state);
+    dc_forget_initiators(qp->transport_state, false);
+    connection_stop(qp->transport_state);
     free(qp->transport_state);
 }
 
@@ -209,7 +212,8 @@ static void tidy_links(const struct connection *connection)
 
 static void destroy(struct qp *qp)
 {
-    settle(qp->transport_state);
+    dc_forget_initiators(qp->transport_state, true);
+    connection_settle(qp->transport_state);
     tidy_links(qp->transport_state);
     disown(qp);
 }
@@ -220,25 +224,26 @@ static void modified(struct qp *qp, enum ibv_qp_state old_state, int mask)
     struct connection *connection = qp->transport_state;
     bool stopping = qp->state == IBV_QPS_RESET || qp->state >= IBV_QPS_SQE;
     if (stopping || mask & ~(IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY))
-        settle(connection);
+        connection_settle(connection);
     if (stopping) {
         timer_stop(&qp->engine->timers, &connection->timer);
         connection->paused = false;
         congestion_halt(connection);
+        dc_forget_initiators(connection, true);
     }
     if (qp->state == IBV_QPS_RESET) {
-        stop(connection);
-        reset(connection);
+        connection_stop(connection);
+        connection_start(connection, qp, connection->ib);
         tidy_links(connection);
     }
     /* After SQE, the PSNs of the requests that were flushed are skipped. */
     if (mask & IBV_QP_SQ_PSN || qp->state == IBV_QPS_SQE)
         connection->unacknowledged = connection->next = connection->highest = qp->attr.sq_psn;
-    connection->route.with_path = qp->has_alternate;
+    connection->route.with_path = qp->has_alternate || connection->service == SERVICE_DC;
     connection->route.paced = qp->paced;
     if (mask & IBV_QP_RATE_LIMIT)
         pacer_reset(&connection->request_pacer);
-    if (mask & IBV_QP_AV) {
+    if (mask & IBV_QP_AV && connection->service != SERVICE_DC) {
         connection_find_route(connection);
         struct link *link = connection->route.link;
         if (link && link->ops->prepare)

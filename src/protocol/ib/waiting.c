@@ -51,7 +51,11 @@ static void look_ahead(const struct list *line)
 void ib_serve_first(struct list *line)
 {
     look_ahead(line);
-    connection_serve(container_of(list_pop(line), struct connection, for_room));
+    struct connection *connection = container_of(list_pop(line), struct connection, for_room);
+    connection_serve(connection);
+    /* It may have turned to a target on another link. */
+    if (unlikely(connection->service == SERVICE_DC))
+        route_flush(&connection->route);
 }
 
 void ib_dissolve_line(struct list *line, struct link *link)

@@ -18,6 +18,7 @@ uint8_t record_flags_for(const struct packet *packet, bool with_path)
     bool operands = operation_is_atomic(operation) || operation == OPERATION_ATOMIC_ACKNOWLEDGE;
     return (uint8_t)((placed ? RECORD_PLACE : 0) | (operands ? RECORD_OPERANDS : 0) |
                      (with_path ? RECORD_PATH : 0) |
+                     (packet->service == SERVICE_DC ? RECORD_DC : 0) |
                      (packet->ack_request ? RECORD_ACK_REQUEST : 0) |
                      (packet->migrated ? RECORD_MIGRATED : 0));
 }
@@ -27,7 +28,8 @@ uint32_t record_payload_offset(uint8_t flags)
     return (uint32_t)(sizeof(struct packet_record) +
                       (flags & RECORD_PLACE ? sizeof(struct place) : 0) +
                       (flags & RECORD_OPERANDS ? sizeof(struct operands) : 0) +
-                      (flags & RECORD_PATH ? PATH_SIZE : 0));
+                      (flags & RECORD_PATH ? PATH_SIZE : 0) +
+                      (flags & RECORD_DC ? sizeof(struct dc_header) : 0));
 }
 
 void record_write_packet(struct packet_record *record, const struct packet *packet, uint8_t flags)
@@ -55,8 +57,14 @@ void record_write_packet(struct packet_record *record, const struct packet *pack
         *(struct operands *)next = (struct operands){fragment->operand, fragment->compare};
         next += sizeof(struct operands);
     }
-    if (flags & RECORD_PATH)
+    if (!(flags & (RECORD_PATH | RECORD_DC)))
+        return;
+    if (flags & RECORD_PATH) {
         memcpy(next, packet->path, sizeof(struct path));
+        next += PATH_SIZE;
+    }
+    if (flags & RECORD_DC)
+        memcpy(next, &packet->dc, sizeof(packet->dc));
 }
 
 static void read_path(const uint8_t *bytes, struct path *path)
@@ -123,7 +131,14 @@ bool record_read_packet(const struct record *record, uint32_t size, uint8_t flag
         fragment->compare = operands->compare;
         next += sizeof(struct operands);
     }
-    if (flags & RECORD_PATH)
+    if (flags & RECORD_PATH) {
         read_path(next, path);
+        next += PATH_SIZE;
+    }
+    if (unlikely(packet->service == SERVICE_DC)) {
+        if (!(flags & RECORD_DC))
+            return false;
+        memcpy(&packet->dc, next, sizeof(packet->dc));
+    }
     return is_well_formed(packet);
 }

@@ -50,6 +50,7 @@ enum record_flags {
     RECORD_ACK_REQUEST = 1 << 4,
     RECORD_MIGRATED = 1 << 5,
     RECORD_WANTS_GRANT = 1 << 6,
+    RECORD_DC = 1 << 7, /* A struct dc_header follows the path. */
 };
 
 /* With a place and 8 bytes of payload, it fills one cache line. */

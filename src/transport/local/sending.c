@@ -102,7 +102,7 @@ static bool goes_by_reference(const struct outbound *outbound, const struct pack
                               const struct buffer *payload)
 {
     return payload->length >= SMALLEST_REFERENCE && packet->source_qp != QPN_UNKNOWN &&
-           (packet->service == SERVICE_RC || packet->service == SERVICE_XRC) &&
+           service_is_reliable(packet->service) &&
            atomic_load_explicit(&outbound->ring.memory->can_pull, memory_order_relaxed) &&
            buffer_is_direct(payload);
 }
@@ -158,7 +158,7 @@ static HOT enum send_result send_packet(struct link *link, struct route *route,
     struct outbound *outbound = reach_destination(local, route, packet, &result);
     if (unlikely(!outbound))
         return result;
-    if (unlikely(packet->service == SERVICE_UD || packet->service == SERVICE_XRC) && !route->node)
+    if (unlikely(service_is_unconnected(packet->service)) && !route->node)
         outbound->unconnected = true;
     uint8_t flags = record_flags_for(packet, route->with_path);
     if (goes_by_reference(outbound, packet, payload))

@@ -40,7 +40,7 @@ struct outbound {
     bool unflushed;
     bool copies_denied; /* The kernel will not let us at its memory. */
     bool congested;     /* It has a line or a backlog, and is in local.congested. */
-    bool unconnected;   /* It has carried UD or XRC, whose QPs may send to any lane. */
+    bool unconnected;   /* It has carried UD, XRC or DC, whose QPs may send to any lane. */
     uint32_t lane, node;
     pid_t pid;                 /* 0 in another pid namespace. */
     uint32_t wanted_rkey;      /* A grant is to be asked for with the next request. */

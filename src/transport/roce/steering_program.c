@@ -21,6 +21,7 @@ static const struct sock_filter prologue[] = {
     BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 2),
     BPF_STMT(BPF_RET | BPF_A, 0),
     /* XRC requests, 0xa0 to 0xbf less the responses 0xad to 0xb2, go by their SRQ number. */
+    BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, 0xbf, 5, 0),
     BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, 0xa0, 0, 4),
     BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, 0xad, 0, 1),
     BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, 0xb2, 0, 2),
