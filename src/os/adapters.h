@@ -35,6 +35,9 @@ struct adapter_model {
     ENTRY(MLX4, mlx4, .oldest_version = 2, .newest_version = 4,                                    \
           .links = 1U << LINK_ROCE | 1U << LINK_IB, .driver_id = RDMA_DRIVER_MLX4,                 \
           .vendor_id = 0x02c9, .pci = {0x15b3, 0x1004, 0x15b3, 0x0050, 0x028000})                  \
+    ENTRY(MLX5, mlx5, .oldest_version = 1, .newest_version = 1,                                    \
+          .links = 1U << LINK_ROCE | 1U << LINK_IB, .driver_id = RDMA_DRIVER_MLX5,                 \
+          .vendor_id = 0x02c9, .pci = {0x15b3, 0x1017, 0x15b3, 0x0020, 0x020000})                  \
     ENTRY(PVRDMA, pvrdma, .oldest_version = 3, .newest_version = 3,                                \
           .links = 1U << LINK_ROCE, .driver_id = RDMA_DRIVER_VMW_PVRDMA,                           \
           .vendor_id = 0x15ad, .pci = {0x15ad, 0x0820, 0x15ad, 0x0001, 0x0c0600})

@@ -5,12 +5,19 @@
 
 #include "device/device.h"
 #include "diagnostics/explain.h"
+#include "frontend/uverbs/uverbs.h"
 #include "preload/lookup.h"
 
 static int refuse_vendor(const char *function, const char *remedy)
 {
     explain_call(function, refuse(EOPNOTSUPP, "it is for one vendor's adapters; %s", remedy));
     return errno = EOPNOTSUPP;
+}
+
+static bool plays(enum adapter_abi abi)
+{
+    struct hca *hca;
+    return device_get(&hca) == 0 && hca->settings.abi == abi;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): types take no parentheses. */
@@ -23,30 +30,45 @@ static int refuse_vendor(const char *function, const char *remedy)
         return refuse_vendor(#name, "use the portable verb"), failure;                             \
     }
 
-/* None has more than three arguments, and each of them fits a register. */
-#define OF_MLX4(type, name, failure)                                                               \
-    EXPORT type name(void *first, void *second, void *third);                                      \
-    type name(void *first, void *second, void *third)                                              \
+/* None has more than three arguments, and each of them fits a register. `result` is an expression
+ * of `made`, which the stock function returned. */
+#define OF_ADAPTER(ABI, adapter, type, name, failure, result)                                      \
+    EXPORT type adapter##dv_##name(void *first, void *second, void *third);                        \
+    type adapter##dv_##name(void *first, void *second, void *third)                                \
     {                                                                                              \
         static void *_Atomic cache;                                                                \
-        struct hca *hca;                                                                           \
-        __typeof__(name) *stock = device_get(&hca) == 0 && hca->settings.abi == ABI_MLX4           \
-                                      ? lookup_hidden(&cache, #name, __builtin_return_address(0))  \
-                                      : NULL;                                                      \
-        return stock ? stock(first, second, third)                                                 \
-                     : (refuse_vendor(#name, "--abi mlx4 makes the device one"), failure);         \
+        __typeof__(adapter##dv_##name) *stock =                                                    \
+            plays(ABI) ? lookup_hidden(&cache, #adapter "dv_" #name, __builtin_return_address(0))  \
+                       : NULL;                                                                     \
+        if (!stock)                                                                                \
+            return refuse_vendor(#adapter "dv_" #name, "--abi " #adapter " makes the device one"), \
+                   failure;                                                                        \
+        type made = stock(first, second, third);                                                   \
+        return result;                                                                             \
     }
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-FOREIGN(void *, mlx5dv_open_device, NULL)
-FOREIGN(int, mlx5dv_query_device, EOPNOTSUPP)
-FOREIGN(void *, mlx5dv_create_cq, NULL)
-FOREIGN(void *, mlx5dv_create_qp, NULL)
-FOREIGN(int, mlx5dv_init_obj, EOPNOTSUPP)
+/* `flags` is the start of a struct mlx5dv_context_attr, whose only flag asks for DEVX. */
+static struct ibv_context *finish_opening(struct ibv_context *context, const uint32_t *flags)
+{
+    if (context)
+        uverbs_wrap_context(context);
+    else if (errno == EOPNOTSUPP && flags && *flags)
+        explain_call("mlx5dv_open_device",
+                     refuse(EOPNOTSUPP, "the mlx5 adapter has no DEVX; open the device without "
+                                        "MLX5DV_CONTEXT_FLAGS_DEVX, as UCX will by itself"));
+    return context;
+}
+
 FOREIGN(void *, efadv_create_cq, NULL)
 FOREIGN(void *, efadv_create_driver_qp, NULL)
 FOREIGN(void *, efadv_create_qp_ex, NULL)
-OF_MLX4(int, mlx4dv_query_device, EOPNOTSUPP)
-OF_MLX4(void *, mlx4dv_create_qp, NULL)
-OF_MLX4(int, mlx4dv_init_obj, EOPNOTSUPP)
+OF_ADAPTER(ABI_MLX4, mlx4, int, query_device, EOPNOTSUPP, made)
+OF_ADAPTER(ABI_MLX4, mlx4, void *, create_qp, NULL, made)
+OF_ADAPTER(ABI_MLX4, mlx4, int, init_obj, EOPNOTSUPP, made)
+OF_ADAPTER(ABI_MLX5, mlx5, void *, open_device, NULL, finish_opening(made, second))
+OF_ADAPTER(ABI_MLX5, mlx5, int, query_device, EOPNOTSUPP, made)
+OF_ADAPTER(ABI_MLX5, mlx5, void *, create_cq, NULL, uverbs_wrap_cq(made))
+OF_ADAPTER(ABI_MLX5, mlx5, void *, create_qp, NULL, uverbs_wrap_qp(made, second))
+OF_ADAPTER(ABI_MLX5, mlx5, int, init_obj, EOPNOTSUPP, made)

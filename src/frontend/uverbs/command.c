@@ -26,6 +26,8 @@ static const struct command plain_commands[] = {
     [IB_USER_VERBS_CMD_QUERY_PORT] = ANSWERED(query_port),
     [IB_USER_VERBS_CMD_ALLOC_PD] = ANSWERED(alloc_pd),
     [IB_USER_VERBS_CMD_DEALLOC_PD] = COMMAND(dealloc_pd, 0),
+    [IB_USER_VERBS_CMD_CREATE_AH] = ANSWERED(create_ah),
+    [IB_USER_VERBS_CMD_DESTROY_AH] = COMMAND(destroy_ah, 0),
     [IB_USER_VERBS_CMD_REG_MR] = ANSWERED(reg_mr),
     [IB_USER_VERBS_CMD_REREG_MR] = ANSWERED(rereg_mr),
     [IB_USER_VERBS_CMD_DEREG_MR] = COMMAND(dereg_mr, 0),
@@ -202,7 +204,9 @@ ssize_t command_write(struct uverbs_file *file, const void *buffer, size_t lengt
         error = command_run(file, command, &layout);
     if (!error)
         return (ssize_t)length;
-    explain_call(command ? command->name : "write to uverbs", error);
+    /* A provider that is refused a kind of context asks for a plainer one. */
+    if (!command || command->run != command_get_context || error != -EOPNOTSUPP)
+        explain_call(command ? command->name : "write to uverbs", error);
     return error;
 }
 

@@ -41,6 +41,9 @@ command_handler command_get_context, command_query_device, command_query_device_
 command_handler command_alloc_pd, command_dealloc_pd, command_reg_mr, command_rereg_mr,
     command_dereg_mr, command_alloc_mw, command_dealloc_mw, command_open_xrcd, command_close_xrcd;
 
+/* ah_commands.c */
+command_handler command_create_ah, command_destroy_ah;
+
 /* cq_commands.c */
 command_handler command_create_comp_channel, command_create_cq, command_create_cq_ex,
     command_resize_cq, command_destroy_cq;

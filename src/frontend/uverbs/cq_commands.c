@@ -26,7 +26,8 @@ static int check_capacity(const struct uverbs_file *file, uint32_t capacity)
 static int check_request(const struct uverbs_file *file,
                          const struct ib_uverbs_ex_create_cq *request)
 {
-    uint32_t known = file->driver->timestamp_mask ? IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION : 0;
+    uint32_t known = (file->driver->timestamp_mask ? IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION : 0) |
+                     (file->driver->ignores_overrun ? IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN : 0);
     if (request->comp_mask || request->flags & ~known)
         return refuse(EOPNOTSUPP, "the %s adapter has no CQ with flags %#x and comp_mask %#x",
                       file->driver->name, request->flags, request->comp_mask);
@@ -52,7 +53,9 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_cq *reques
 
     /* The entries go to the ring, so the core needs no room for them. */
     struct cq_attr attr = {.capacity = 1,
-                           .timestamps = request->flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
+                           .timestamps = file->driver->stamps_always ||
+                                         request->flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION,
+                           .ignore_overrun = request->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN,
                            .notify = events_post_completion,
                            .sink = rings_complete};
     struct cq *core = NULL;

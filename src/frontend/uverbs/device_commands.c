@@ -10,6 +10,8 @@ int command_get_context(struct call *call)
     struct ib_uverbs_get_context_resp *response = call->response;
     if (file->events)
         return refuse(EINVAL, "the file has a context already");
+    if (file->driver->check_context && file->driver->check_context(&call->driver))
+        return -EOPNOTSUPP;
     int fd = event_queue_open(file_hca(file), false, &file->events);
     if (fd < 0)
         return fd;
@@ -97,6 +99,8 @@ int command_query_device_ex(struct call *call)
     response->device_cap_flags_ex = response->base.device_cap_flags;
     response->timestamp_mask = attr.completion_timestamp_mask & driver->timestamp_mask;
     response->hca_core_clock = response->timestamp_mask ? attr.hca_core_clock : 0;
+    if (driver->describe_device)
+        driver->describe_device(&attr, &call->driver);
     return 0;
 }
 

@@ -40,6 +40,7 @@ struct uverbs_qp {
     struct work_ring sends, receives;
     struct ibv_qp_cap granted;
     bool rings_ready; /* The provider sets them up on the way from RESET to INIT. */
+    int (*wr_complete)(struct ibv_qp_ex *qp); /* The provider's. */
 };
 
 struct uverbs_srq {
@@ -61,14 +62,27 @@ struct driver {
     uint32_t capabilities; /* Those of enum ibv_device_cap_flags that its formats can carry. */
     uint32_t max_qp_wr, max_srq_wr, max_srq_sge, max_cqe;
     uint64_t timestamp_mask; /* 0 if its completions have no time. */
+    bool stamps_always;      /* Its provider does not say which CQs need the time. */
+    bool ignores_overrun;    /* A CQ can be made that overwrites its unread entries. */
     bool multicast;
-    bool polls_without_lock; /* Its provider does, so ibv_poll_cq runs under the adapter's. */
-    uint32_t
-        doorbell_pages; /* What mmap() of the file can reach. A page costs nothing until used. */
-    size_t cq_size;     /* Of its own structure that begins with a struct uverbs_cq. */
+    bool polls_without_lock;  /* Its provider does, so ibv_poll_cq runs under the adapter's. */
+    uint32_t doorbell_pages;  /* What mmap() of the file reaches. An unused page costs nothing. */
+    size_t cq_size;           /* Of its own structure that begins with a struct uverbs_cq. */
     size_t qp_size, srq_size; /* Likewise, or 0 if it has none. */
 
     void (*describe_context)(const struct uverbs_file *file, struct driver_data *data);
+    /* Optional. Refuses a context that the provider will ask for again, with fewer features. */
+    int (*check_context)(const struct driver_data *data);
+    /* Optional. Gives its part of the extended attributes. */
+    void (*describe_device)(const struct ibv_device_attr_ex *attr, struct driver_data *data);
+    /* Optional. Serves the struct ib_uverbs_ioctl_hdr at `address`, and alone runs without the
+     * lock. With -ENOTTY libibverbs falls back on write(). */
+    int (*ioctl)(struct uverbs_file *file, uint64_t address);
+
+    /* Optional. These work out what the program asked for, from what the provider made of it. */
+    void (*interpret_srq)(const struct uverbs_file *file, struct ibv_srq_attr *asked);
+    int (*interpret_qp)(const struct uverbs_file *file, struct qp_init *init,
+                        const struct driver_data *data);
 
     /* These find the object's rings, and turn the sizes asked for into those of the rings. */
     int (*map_cq)(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
@@ -76,7 +90,7 @@ struct driver {
                    const struct driver_data *data);
     int (*map_qp)(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_qp_cap *cap,
                   const struct driver_data *data);
-    /* Sees a new QP's number, and may still refuse it. */
+    /* Optional. Sees a new QP's number, and may still refuse it. */
     int (*accept_qp)(const struct qp *qp, struct driver_data *data);
     /* Optional. Sees a new SRQ. */
     void (*accept_srq)(struct uverbs_srq *srq, const struct srq *core, struct driver_data *data);

@@ -1,6 +1,7 @@
 #include "frontend/uverbs/file.h"
 
 #include <fcntl.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -96,6 +97,15 @@ static ssize_t file_read(void *state, int fd, void *buffer, size_t length)
     return -EINVAL;
 }
 
+static int file_ioctl(void *state, int fd, unsigned long request, void *argument)
+{
+    (void)fd;
+    struct uverbs_file *file = state;
+    return request == RDMA_VERBS_IOCTL && file->driver->ioctl
+               ? file->driver->ioctl(file, (uintptr_t)argument)
+               : -ENOTTY;
+}
+
 static void file_release(void *state)
 {
     struct uverbs_file *file = state;
@@ -119,6 +129,8 @@ static void file_release(void *state)
     free(file);
 }
 
-/* With no ioctl(), the memfd answers ENOTTY, and libibverbs falls back on write(). */
-const struct emulated_operations uverbs_operations = {
-    .open = file_open, .write = file_write, .read = file_read, .release = file_release};
+const struct emulated_operations uverbs_operations = {.open = file_open,
+                                                      .write = file_write,
+                                                      .read = file_read,
+                                                      .ioctl = file_ioctl,
+                                                      .release = file_release};

@@ -24,6 +24,7 @@ struct uverbs_file {
     struct table handles;
     uint8_t *doorbells;
     struct table doorbell_owners; /* For an adapter that gives each queue its own. */
+    uint32_t extra_doorbells;     /* Pages that QPs use, for an adapter that hands out more. */
     size_t page_size;
     bool detached;        /* Closing, or inherited by a child: its rings may be unmapped. */
     uint64_t completions; /* Ever written to its rings. */

@@ -61,7 +61,7 @@ static int map_rings(struct call *call, struct uverbs_qp *qp, struct qp_init *in
 
 static int finish(struct call *call, struct uverbs_qp *qp, int error, struct qp *core)
 {
-    if (!error) {
+    if (!error && call->file->driver->accept_qp) {
         error = call->file->driver->accept_qp(core, &call->driver);
         if (error)
             qp_destroy(core);
@@ -92,13 +92,16 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
                            .signal_all = request->sq_sig_all,
                            .flags = request->create_flags};
     int error = check_request(file->driver, request);
+    if (!error && file->driver->interpret_qp)
+        error = file->driver->interpret_qp(file, &init, &call->driver);
     if (!error)
         error = uverbs_check_create_qp(&init);
     if (!error)
         error = find_objects(file, request, &init);
     if (error)
         return error;
-    struct uverbs_qp *qp = handle_create(file, sizeof(*qp), request->user_handle);
+    struct uverbs_qp *qp =
+        handle_create(file, max_u64(sizeof(*qp), file->driver->qp_size), request->user_handle);
     if (!qp)
         return -ENOMEM;
 

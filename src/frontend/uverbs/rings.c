@@ -43,7 +43,9 @@ static int post_datagram(struct qp *qp, const struct send_work *work)
                       pd->handle);
     struct ah ah = {.object.context = qp->object.context, .pd = qp->init.pd, .attr = work->address};
     int error = port_resolve(qp->object.context->device, &ah.attr, &ah.path);
-    return error ? error : qp_post_send(qp, &work->wr, &(struct request_objects){.ah = &ah});
+    return error ? error
+                 : qp_post_send(qp, &work->wr,
+                                &(struct request_objects){.ah = &ah, .keyless = work->keyless});
 }
 
 static int post_bind(struct qp *qp, const struct send_work *work)
@@ -51,8 +53,8 @@ static int post_bind(struct qp *qp, const struct send_work *work)
     const struct key *window = key_find(qp->hca, work->wr.bind_mw.rkey);
     if (!window || !window->mw)
         return refuse(EINVAL, "no window has the key %#x", work->wr.bind_mw.rkey);
-    const struct mr *region = mr_find(qp->hca, work->region_key);
-    if (!region)
+    const struct mr *region = NULL;
+    if (work->wr.bind_mw.bind_info.length > 0 && !(region = mr_find(qp->hca, work->region_key)))
         return -EINVAL;
     return qp_post_send(qp, &work->wr,
                         &(struct request_objects){.mw = window->mw,
@@ -69,12 +71,14 @@ static void post_send(struct qp *qp, const struct send_work *work, bool corrupt)
         error = -EINVAL;
     else if (work->is_empty)
         error = qp_post_empty(qp, work->wr.wr_id, work->wr.send_flags);
+    else if (work->changes_key)
+        error = qp_post_key_change(qp, work->wr.wr_id, work->wr.send_flags, &work->change);
     else if (binds)
         error = post_bind(qp, work);
     else if (qp->init.type == IBV_QPT_UD)
         error = post_datagram(qp, work);
     else
-        error = qp_post_send(qp, &work->wr, &(struct request_objects){0});
+        error = qp_post_send(qp, &work->wr, &(struct request_objects){.keyless = work->keyless});
     if (unlikely(error) &&
         qp_post_failure(qp, work->wr.wr_id, binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_QP_OP_ERR))
         explain("QP %#x lost a request", qp->number);
@@ -84,7 +88,7 @@ bool rings_take_sends(struct uverbs_qp *owner)
 {
     struct uverbs_file *file = owner->object.file;
     struct qp *qp = core_qp(owner);
-    if (!owner->rings_ready || qp->state < IBV_QPS_RTS)
+    if (!owner->rings_ready || owner->sends.count == 0 || qp->state < IBV_QPS_RTS)
         return false;
 
     /* It is the ring that fills up for the program, so the core's slots are free once done. */
@@ -159,7 +163,7 @@ int rings_modify_qp(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int ma
         qp->rings_ready = false;
         qp->sends.position = qp->receives.position = 0;
     } else if (state == IBV_QPS_INIT) {
-        qp->rings_ready = qp->sends.count > 0;
+        qp->rings_ready = true;
     }
     rings_take_sends(qp);
     return 0;

@@ -22,12 +22,16 @@ static int create(struct call *call, const struct ib_uverbs_create_xsrq *request
         return -ENOMEM;
 
     struct ibv_srq_attr granted = {request->max_wr, request->max_sge, request->srq_limit};
+    struct ibv_srq_attr asked = granted;
+    if (driver->interpret_srq)
+        driver->interpret_srq(file, &asked);
     struct srq *core = NULL;
     int error = driver->map_srq(srq, &granted, &call->driver);
     if (!error) {
-        struct ibv_srq_attr attr = granted;
-        attr.max_wr =
-            core_size(request->max_wr, granted.max_wr, file_hca(file)->settings.limits.max_srq_wr);
+        const struct limits *limits = &file_hca(file)->settings.limits;
+        struct ibv_srq_attr attr = {core_size(asked.max_wr, granted.max_wr, limits->max_srq_wr),
+                                    core_size(asked.max_sge, granted.max_sge, limits->max_sge),
+                                    granted.srq_limit};
         error = srq_create(pd, &attr, xrcd, cq, &core);
     }
     if (!error) {

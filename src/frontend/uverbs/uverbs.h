@@ -10,3 +10,7 @@ extern const struct emulated_operations uverbs_operations;
 /* Makes the posts, polls and arms of a context that the stock libibverbs has just opened take
  * effect at once. Call it without the lock. */
 void uverbs_wrap_context(struct ibv_context *context);
+
+/* The same for an extended CQ or QP that a vendor's own call has made. They return it, or NULL. */
+struct ibv_cq_ex *uverbs_wrap_cq(struct ibv_cq_ex *cq);
+struct ibv_qp *uverbs_wrap_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr);

@@ -1,6 +1,7 @@
 /* Work requests as they come out of an adapter's ring, in no adapter's format. */
 #pragma once
 
+#include "core/indirect.h"
 #include "core/receive_queue.h"
 
 #define WORK_MAX_INLINE 1024
@@ -8,13 +9,16 @@
 struct send_work {
     struct ibv_send_wr wr; /* It names no ibv_* object, and its list is `sges`. */
     struct ibv_sge sges[MAX_SGE];
-    bool is_empty; /* It does nothing but complete. */
+    bool is_empty;    /* It does nothing but complete. */
+    bool changes_key; /* `change` says what it does, and `wr` has only its ID and flags. */
+    uint64_t keyless; /* As in struct request_objects. */
     /* For a datagram. */
     struct ibv_ah_attr address;
     uint32_t pd_handle;
     /* For a bind. */
     uint32_t region_key;
     enum ibv_mw_type window_type;
+    struct key_change change;
     uint8_t data[WORK_MAX_INLINE]; /* Where inline data is gathered. */
 };
 
@@ -26,7 +30,8 @@ struct receive_work {
 static inline void send_work_init(struct send_work *work, uint64_t id)
 {
     work->wr = (struct ibv_send_wr){.wr_id = id, .sg_list = work->sges};
-    work->is_empty = false;
+    work->is_empty = work->changes_key = false;
+    work->keyless = 0;
 }
 
 /* Makes the first `length` bytes of `data` the whole message. */

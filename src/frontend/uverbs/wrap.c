@@ -15,6 +15,10 @@ static struct ibv_context_ops provider;
 static struct ibv_cq_ex *(*provider_create_cq_ex)(struct ibv_context *context,
                                                   struct ibv_cq_init_attr_ex *attr);
 
+static struct ibv_qp *(*provider_create_qp_ex)(struct ibv_context *context,
+                                               struct ibv_qp_init_attr_ex *attr);
+static void (*provider_wr_start)(struct ibv_qp_ex *qp);
+
 /* Under the adapter's lock. */
 static struct list wrapped_files = {&wrapped_files, &wrapped_files};
 
@@ -96,6 +100,65 @@ static int wrap_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind
 {
     begin_sending();
     return finish_sending(qp, provider.bind_mw(qp, mw, bind));
+}
+
+/* Ending a batch takes no lock that the provider holds across a command, so ours can cover it. */
+static int wrap_wr_complete(struct ibv_qp_ex *extended)
+{
+    const struct ibv_qp *ibv_qp = &extended->qp_base;
+    hca_lock(hca);
+    struct uverbs_file *file = file_of(ibv_qp->context);
+    struct uverbs_qp *qp = handle_find(file, OBJECT_QP, ibv_qp->handle);
+    int result = qp->wr_complete(extended);
+    if (likely(!file->detached))
+        rings_take_sends(qp);
+    else
+        explain_inherited(ibv_qp);
+    hca_unlock(hca);
+    return result;
+}
+
+/* The provider sets wr_complete anew as the QP changes its state. */
+static void wrap_wr_start(struct ibv_qp_ex *extended)
+{
+    provider_wr_start(extended);
+    if (likely(extended->wr_complete == wrap_wr_complete))
+        return;
+    hca_lock(hca);
+    struct uverbs_file *file = file_of(extended->qp_base.context);
+    struct uverbs_qp *qp = file ? handle_find(file, OBJECT_QP, extended->qp_base.handle) : NULL;
+    if (qp) {
+        qp->wr_complete = extended->wr_complete;
+        extended->wr_complete = wrap_wr_complete;
+    }
+    hca_unlock(hca);
+}
+
+struct ibv_qp *uverbs_wrap_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+    if (!qp || !hca || !(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+        return qp;
+    struct ibv_qp_ex *extended = container_of(qp, struct ibv_qp_ex, qp_base);
+    hca_lock(hca);
+    if (!provider_wr_start)
+        provider_wr_start = extended->wr_start;
+    hca_unlock(hca);
+    if (extended->wr_start)
+        extended->wr_start = wrap_wr_start;
+    return qp;
+}
+
+static bool lacks_extended(const char *function)
+{
+    return hca_require(hca, FEATURE_EXTENDED) && refuse_post(function, -EOPNOTSUPP);
+}
+
+static struct ibv_qp *wrap_create_qp_ex(struct ibv_context *context,
+                                        struct ibv_qp_init_attr_ex *attr)
+{
+    if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS && lacks_extended("ibv_create_qp_ex"))
+        return NULL;
+    return uverbs_wrap_qp(provider_create_qp_ex(context, attr), attr);
 }
 
 static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
@@ -184,25 +247,26 @@ static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *at
     return result == ENOENT && serve(ibv_cq->context) ? cq->start_poll(ibv_cq, attr) : result;
 }
 
-static struct ibv_cq_ex *wrap_create_cq_ex(struct ibv_context *context,
-                                           struct ibv_cq_init_attr_ex *attr)
+struct ibv_cq_ex *uverbs_wrap_cq(struct ibv_cq_ex *ibv_cq)
 {
-    if (hca_require(hca, FEATURE_EXTENDED)) {
-        explain_call("ibv_create_cq_ex", -EOPNOTSUPP);
-        errno = EOPNOTSUPP;
-        return NULL;
-    }
-    struct ibv_cq_ex *ibv_cq = provider_create_cq_ex(context, attr);
-    if (!ibv_cq)
-        return NULL;
+    if (!ibv_cq || !hca)
+        return ibv_cq;
     hca_lock(hca);
-    struct uverbs_cq *cq = find(context, OBJECT_CQ, ibv_cq->handle);
+    struct uverbs_cq *cq = find(ibv_cq->context, OBJECT_CQ, ibv_cq->handle);
     if (cq) {
         cq->start_poll = ibv_cq->start_poll;
         ibv_cq->start_poll = wrap_start_poll;
     }
     hca_unlock(hca);
     return ibv_cq;
+}
+
+static struct ibv_cq_ex *wrap_create_cq_ex(struct ibv_context *context,
+                                           struct ibv_cq_init_attr_ex *attr)
+{
+    return lacks_extended("ibv_create_cq_ex")
+               ? NULL
+               : uverbs_wrap_cq(provider_create_cq_ex(context, attr));
 }
 
 /* Arming takes none of the provider's locks, so ours can keep a scan from acting on it too. The
@@ -230,6 +294,7 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
         hca = file_hca(file);
         provider = context->ops;
         provider_create_cq_ex = extended->create_cq_ex;
+        provider_create_qp_ex = extended->create_qp_ex;
     }
     file->wrapped = context;
     list_append(&wrapped_files, &file->wrapped_link);
@@ -242,6 +307,7 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
     context->ops.poll_cq = file->driver->polls_without_lock ? poll_under_lock : wrap_poll_cq;
     context->ops.req_notify_cq = wrap_req_notify_cq;
     extended->create_cq_ex = wrap_create_cq_ex;
+    extended->create_qp_ex = wrap_create_qp_ex;
 }
 
 void uverbs_wrap_context(struct ibv_context *context)

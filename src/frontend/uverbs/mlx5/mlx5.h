@@ -1,0 +1,48 @@
+/* Mellanox ConnectX-5, as libmlx5 and the programs of mlx5dv drive it. */
+#pragma once
+
+#include <rdma/mlx5-abi.h>
+
+#include "frontend/uverbs/mellanox/queues.h"
+#include "frontend/uverbs/mlx5/format.h"
+
+/* In blocks of a send ring, and in entries of a receive ring or an SRQ's. */
+#define MLX5_MAX_RING    (1U << 15)
+#define MLX5_MAX_RECEIVE 512U
+
+/* A completion names its queue by the index that the provider chose for it. */
+struct mlx5_qp {
+    struct uverbs_qp base;
+    uint32_t user_index;
+    bool signed_receives; /* A signature comes before each scatter list. */
+};
+
+struct mlx5_srq {
+    struct uverbs_srq base;
+    uint32_t user_index;
+};
+
+static inline struct mlx5_qp *mlx5_qp_of(struct uverbs_qp *qp)
+{
+    return container_of(qp, struct mlx5_qp, base);
+}
+
+/* The rest are operations of struct driver, unless they say otherwise. */
+
+/* doorbells.c */
+#define MLX5_DOORBELL_PAGES (MLX5_IB_MMAP_DEVICE_MEM << 8)
+int mlx5_check_context(const struct driver_data *data);
+void mlx5_describe_context(const struct uverbs_file *file, struct driver_data *data);
+bool mlx5_take_doorbells(const struct uverbs_file *file);
+/* Gives a QP the register that its request names, or the context's. */
+int mlx5_assign_register(struct uverbs_file *file, const struct mlx5_ib_create_qp *request,
+                         struct mlx5_ib_create_qp_resp *response);
+
+/* completions.c */
+int mlx5_map_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
+int mlx5_resize_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
+bool mlx5_complete(struct uverbs_cq *cq, const struct cqe *cqe);
+bool mlx5_take_arm(struct uverbs_cq *cq);
+
+/* devx.c */
+int mlx5_ioctl(struct uverbs_file *file, uint64_t address);
