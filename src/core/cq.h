@@ -11,6 +11,7 @@ struct cqe {
     uint32_t send_mark; /* For a send: one past its index in the send queue. --trace
                            numbers receives too. */
     uint32_t flow_tag;
+    uint32_t srq_number; /* For the receive of an XRC target. */
     bool solicited;
     bool is_send;   /* Unlike wc.opcode, defined on errors too. */
     bool of_target; /* Of an XRC target, which has no CQ to purge. */

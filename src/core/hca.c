@@ -20,7 +20,8 @@ int hca_init(struct hca *hca, const struct hca_ops *ops, const struct settings *
     list_init(&hca->groups);
     list_init(&hca->flows);
     list_init(&hca->xrcds);
-    key_cipher_init(&hca->cipher, random_next(&hca->random));
+    uint32_t key_bits = settings_adapter(settings)->key_bits;
+    key_cipher_init(&hca->cipher, random_next(&hca->random), key_bits ? key_bits : 32);
     if (settings->strict && strict_start(hca))
         return -ENOMEM;
     for (uint32_t i = 0; i < settings->devices; i++) {
@@ -45,6 +46,7 @@ void hca_destroy(struct hca *hca)
     for (uint32_t i = 0; i < ENGINE_COUNT; i++)
         table_free(&hca->qps[i]);
     table_free(&hca->srqs);
+    table_free(&hca->short_srqs);
     table_free(&hca->keys);
     free(hca->faults);
 }

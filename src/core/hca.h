@@ -24,10 +24,22 @@
 #define LANE_SIZE  (1U << LANE_SHIFT)
 _Static_assert(NODE_SIZE / LANE_SIZE == ENGINE_COUNT, "each engine has a lane");
 
+/* Where an adapter has only 12 bits for an XRC SRQ's number, its node is in the upper 8. No other
+ * XRC SRQ has so low a number. */
+#define SHORT_SRQ_SHIFT 4
+#define SHORT_SRQ_LIMIT (1U << 12)
+
+/* A number in the node, and the lane, of an XRC SRQ. */
+static inline uint32_t srq_home(uint32_t number)
+{
+    return number < SHORT_SRQ_LIMIT ? number >> SHORT_SRQ_SHIFT << NODE_SHIFT : number;
+}
+
 struct hca_ops;
 
 /* A secret permutation between a key and its place in the table, so that keys cannot be guessed. */
 struct key_cipher {
+    uint32_t last; /* The highest place, which is one below a power of two. */
     uint32_t mask, factors[2], inverses[2];
 };
 
@@ -41,7 +53,7 @@ struct hca {
     struct faults *faults;         /* core/fault.h */
     atomic_bool has_had_faults;    /* A hint, for those who hold no lock. */
     struct delay_line *delay_line; /* For arriving packets, if the link is shaped (core/delay.h). */
-    struct table qps[ENGINE_COUNT], srqs, keys;
+    struct table qps[ENGINE_COUNT], srqs, short_srqs, keys;
     struct key_cipher cipher;
     struct list groups; /* core/multicast.h */
     struct list flows;  /* core/flow.h */

@@ -7,8 +7,6 @@
 #include "core/strict/strict.h"
 #include "core/transport.h"
 
-#define INDEX_MASK 0xffffffU
-
 /* Newton's iteration: each round doubles the correct low bits, from three. */
 static uint32_t inverse_of_odd(uint32_t value)
 {
@@ -18,9 +16,10 @@ static uint32_t inverse_of_odd(uint32_t value)
     return inverse;
 }
 
-void key_cipher_init(struct key_cipher *cipher, uint64_t entropy)
+void key_cipher_init(struct key_cipher *cipher, uint64_t entropy, uint32_t key_bits)
 {
-    cipher->mask = random_next(&entropy) & INDEX_MASK;
+    cipher->last = (1U << (key_bits - 8)) - 1;
+    cipher->mask = (uint32_t)random_next(&entropy) & cipher->last;
     for (int i = 0; i < 2; i++) {
         cipher->factors[i] = (uint32_t)random_next(&entropy) | 1;
         cipher->inverses[i] = inverse_of_odd(cipher->factors[i]);
@@ -29,13 +28,13 @@ void key_cipher_init(struct key_cipher *cipher, uint64_t entropy)
 
 static uint32_t encipher(const struct key_cipher *cipher, uint32_t index)
 {
-    uint32_t mixed = ((index ^ cipher->mask) * cipher->factors[0]) & INDEX_MASK;
-    return ((mixed ^ (mixed >> 12)) * cipher->factors[1]) << 8;
+    uint32_t mixed = ((index ^ cipher->mask) * cipher->factors[0]) & cipher->last;
+    return (((mixed ^ (mixed >> 12)) * cipher->factors[1]) & cipher->last) << 8;
 }
 
 int key_add(struct hca *hca, struct key *key)
 {
-    int index = table_add(&hca->keys, key, INDEX_MASK);
+    int index = table_add(&hca->keys, key, hca->cipher.last);
     if (index < 0)
         return index;
     /* Never 0, and never the tag that the place had last. */

@@ -42,7 +42,8 @@ struct key_use {
     const struct qp *qp; /* Set for an rkey, NULL for an lkey. */
 };
 
-void key_cipher_init(struct key_cipher *cipher, uint64_t entropy);
+/* Keys then have at most `key_bits` bits, from 20 to 32. */
+void key_cipher_init(struct key_cipher *cipher, uint64_t entropy, uint32_t key_bits);
 
 /* Gives the key its numbers. */
 int key_add(struct hca *hca, struct key *key);
@@ -54,8 +55,8 @@ void key_revoke(struct hca *hca, const struct key *key);
 static inline uint32_t key_index(const struct hca *hca, uint32_t number)
 {
     const struct key_cipher *cipher = &hca->cipher;
-    uint32_t mixed = ((number >> 8) * cipher->inverses[1]) & 0xffffff;
-    return (((mixed ^ (mixed >> 12)) * cipher->inverses[0]) & 0xffffff) ^ cipher->mask;
+    uint32_t mixed = ((number >> 8) * cipher->inverses[1]) & cipher->last;
+    return (((mixed ^ (mixed >> 12)) * cipher->inverses[0]) & cipher->last) ^ cipher->mask;
 }
 
 /* The entry at a key's place, whatever its tag, or NULL. */

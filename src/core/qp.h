@@ -79,6 +79,8 @@ struct qp {
     uint64_t live_from[2]; /* In its receive CQ and its send CQ, older entries have been purged. */
     struct list starved_link; /* In the line of its receive queue, or of its SRQ's. */
     struct inbound inbound;
+    /* Optional: called when a stream's connection has taken it to RTS. May enqueue requests. */
+    void (*on_connected)(struct qp *qp);
 
     /* For `softhca why`. Posting reads no clock, so a request's age counts from when it is late. */
     struct {

@@ -171,6 +171,8 @@ void qp_connect_stream(struct qp *qp, uint8_t max_rd_atomic, uint8_t max_dest_rd
     qp->attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     qp->established = true;
     qp_enter(qp, IBV_QPS_RTS, IBV_QP_STATE);
+    if (qp->on_connected)
+        qp->on_connected(qp);
 }
 
 COLD void qp_arm_migration(struct qp *qp)

@@ -23,6 +23,8 @@ static struct cqe *begin_completion(struct qp *qp, enum ibv_wc_status status)
                                .status = status,
                                .opcode = IBV_WC_RECV,
                                .qp_num = qp->number}};
+    if (unlikely(qp->target))
+        cqe->srq_number = qp->inbound.srq->number;
     qp->inbound.has_receive = false;
     return cqe;
 }

@@ -18,17 +18,41 @@ static int resize(struct srq *srq, uint32_t max_wr, uint32_t max_sge)
     return receive_queue_resize(&srq->queue, max_wr, max_u32(max_sge, 1));
 }
 
+#define SHORT_SRQS (1U << SHORT_SRQ_SHIFT)
+
+static int take_short_number(struct srq *srq, struct hca *hca)
+{
+    if (hca->node >= SHORT_SRQ_LIMIT / SHORT_SRQS)
+        return refuse(
+            ENOMEM,
+            "too many processes are on this fabric for the adapter to number this one's XRC SRQs");
+    if (!table_has_room(&hca->short_srqs, SHORT_SRQS))
+        return refuse(ENOMEM, "this adapter has numbers for %u XRC SRQs in a process", SHORT_SRQS);
+    int index = table_add(&hca->short_srqs, srq, SHORT_SRQS);
+    srq->number = hca->node << SHORT_SRQ_SHIFT | (uint32_t)index;
+    return index < 0 ? index : 0;
+}
+
 /* Senders name an XRC SRQ by its number, so that says which process has it. */
 static int take_number(struct srq *srq, bool xrc)
 {
     struct hca *hca = object_hca(&srq->object);
     int index = xrc ? hca_start(hca) : 0;
+    if (index == 0 && xrc && settings_adapter(&hca->settings)->short_srq_numbers)
+        return take_short_number(srq, hca);
     if (index == 0)
         index = table_add(&hca->srqs, srq, NODE_SIZE);
     if (index < 0)
         return index;
     srq->number = hca->node << NODE_SHIFT | (uint32_t)index;
     return 0;
+}
+
+struct srq *srq_find_xrc(const struct hca *hca, uint32_t number)
+{
+    struct srq *srq = number < SHORT_SRQ_LIMIT ? table_get(&hca->short_srqs, number % SHORT_SRQS)
+                                               : table_get(&hca->srqs, number % NODE_SIZE);
+    return srq && srq->number == number && srq->xrcd ? srq : NULL;
 }
 
 int srq_create(struct pd *pd, struct ibv_srq_attr *attr, struct xrcd *xrcd, struct cq *cq,
@@ -73,7 +97,11 @@ int srq_destroy(struct srq *srq)
         return error;
     if (srq->xrcd)
         xrc_forget_srq(srq);
-    table_remove(&object_hca(&srq->object)->srqs, srq->number % NODE_SIZE, 0);
+    struct hca *hca = object_hca(&srq->object);
+    if (srq->xrcd && srq->number < SHORT_SRQ_LIMIT)
+        table_remove(&hca->short_srqs, srq->number % SHORT_SRQS, 0);
+    else
+        table_remove(&hca->srqs, srq->number % NODE_SIZE, 0);
     seat_leave(&srq->seat);
     object_drop(&srq->pd->object);
     object_drop((struct object *)srq->xrcd);
@@ -118,10 +146,24 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
     return error ? error : receive_queue_post_list(&srq->queue, seat_engine(&srq->seat), wr, bad);
 }
 
+/* Once for each time that it runs dry, however often the senders try. iWARP's receiver raises the
+ * event itself, for each connection that this ends. */
+static COLD void report_empty(struct srq *srq)
+{
+    const struct hca *hca = object_hca(&srq->object);
+    if (settings_adapter(&hca->settings)->reports_empty_srq && !hca_rules(hca)->streams &&
+        !srq->failed && !srq->ran_dry)
+        object_raise(&srq->object, IBV_EVENT_SRQ_ERR);
+    srq->ran_dry = true;
+}
+
 bool srq_take(struct srq *srq, struct receive *receive)
 {
-    if (srq->failed || !receive_queue_take(&srq->queue, receive))
+    if (srq->failed || !receive_queue_take(&srq->queue, receive)) {
+        report_empty(srq);
         return false;
+    }
+    srq->ran_dry = false;
     if (srq->queue.count < srq->limit) {
         srq->limit = 0;
         object_raise(&srq->object, IBV_EVENT_SRQ_LIMIT_REACHED);

@@ -12,6 +12,7 @@ struct srq {
     uint32_t number;
     uint32_t limit; /* 0 when the limit event is not armed. */
     bool failed;
+    bool ran_dry;      /* A message has found it empty, and none has had a receive since. */
     struct xrcd *xrcd; /* These two only for XRC. */
     struct cq *cq;
 };
@@ -28,6 +29,9 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Takes a receive, raising the limit event if that is due. */
 bool srq_take(struct srq *srq, struct receive *receive);
+
+/* This process's XRC SRQ with the number, or NULL. */
+struct srq *srq_find_xrc(const struct hca *hca, uint32_t number);
 
 /* Raises IBV_EVENT_SRQ_ERR, with the current cause, and fails the QPs that use it. */
 void srq_fail(struct srq *srq);

@@ -226,8 +226,8 @@ OUT_OF_LINE struct qp *xrc_find(struct hca *hca, uint32_t number)
 
 struct srq *xrc_find_srq(const struct qp *qp, uint32_t number)
 {
-    struct srq *srq = table_get(&qp->hca->srqs, number % NODE_SIZE);
-    if (srq && srq->number == number && srq->xrcd && srq->xrcd->domain == qp->target->domain)
+    struct srq *srq = srq_find_xrc(qp->hca, number);
+    if (srq && srq->xrcd->domain == qp->target->domain)
         return srq;
     cause_set("the XRC domain of QP %#x has no SRQ %#x", qp->number, number);
     return NULL;

@@ -25,6 +25,11 @@ struct adapter_model {
     uint32_t vendor_id; /* What ibv_query_device reports: the maker's OUI, or its PCI vendor ID. */
     struct pci_identity pci;
     enum rdma_driver_id driver_id;
+    /* The rest are for an adapter that differs from the core in these, and otherwise 0. */
+    uint32_t max_sge, max_inline, max_mr, max_srq;
+    uint32_t key_bits;
+    bool short_srq_numbers; /* Its provider has 12 bits for an XRC SRQ's (core/hca.h). */
+    bool reports_empty_srq; /* With IBV_EVENT_SRQ_ERR on any link, and not only on iWARP. */
 };
 
 /* A locally administered OUI, which no vendor can be assigned. */
@@ -40,7 +45,12 @@ struct adapter_model {
           .vendor_id = 0x02c9, .pci = {0x15b3, 0x1017, 0x15b3, 0x0020, 0x020000})                  \
     ENTRY(PVRDMA, pvrdma, .oldest_version = 3, .newest_version = 3,                                \
           .links = 1U << LINK_ROCE, .driver_id = RDMA_DRIVER_VMW_PVRDMA,                           \
-          .vendor_id = 0x15ad, .pci = {0x15ad, 0x0820, 0x15ad, 0x0001, 0x0c0600})
+          .vendor_id = 0x15ad, .pci = {0x15ad, 0x0820, 0x15ad, 0x0001, 0x0c0600})                  \
+    ENTRY(QEDR, qedr, .oldest_version = 8, .newest_version = 8,                                    \
+          .links = 1U << LINK_ROCE | 1U << LINK_IWARP, .driver_id = RDMA_DRIVER_QEDR,              \
+          .vendor_id = 0x1077, .pci = {0x1077, 0x8070, 0x1077, 0x0001, 0x020000},                  \
+          .max_sge = 4, .max_inline = 256, .max_mr = (1 << 17) - 1, .max_srq = 8192,               \
+          .key_bits = 26, .short_srq_numbers = true, .reports_empty_srq = true)
 
 #define ADAPTER_CONSTANT(NAME, name, ...) ABI_##NAME,
 enum adapter_abi {

@@ -113,9 +113,20 @@ int features_parse(struct settings *settings, const char *text)
     return 0;
 }
 
+static void lower(uint32_t *limit, uint32_t adapters)
+{
+    if (adapters)
+        *limit = min_u32(*limit, adapters);
+}
+
 void features_settle(struct settings *settings)
 {
+    const struct adapter_model *adapter = settings_adapter(settings);
     struct limits *limits = &settings->limits;
+    lower(&limits->max_sge, adapter->max_sge);
+    lower(&limits->max_inline, adapter->max_inline);
+    lower(&limits->max_mr, adapter->max_mr);
+    lower(&limits->max_srq, adapter->max_srq);
     if (settings_lack(settings, FEATURE_SRQ)) {
         settings->without |= 1U << FEATURE_XRC;
         limits->max_srq = limits->max_srq_wr = 0;

@@ -51,8 +51,8 @@ static int map_rings(struct call *call, struct uverbs_qp *qp, struct qp_init *in
     if (error)
         return error;
     init->cap = (struct ibv_qp_cap){
-        core_size(asked.max_send_wr, qp->sends.count, limits->max_qp_wr),
-        core_size(asked.max_recv_wr, qp->receives.count, limits->max_qp_wr),
+        core_size(asked.max_send_wr, qp->sends.depth, limits->max_qp_wr),
+        core_size(asked.max_recv_wr, qp->receives.depth, limits->max_qp_wr),
         core_size(asked.max_send_sge, granted->max_send_sge, limits->max_sge),
         core_size(asked.max_recv_sge, granted->max_recv_sge, limits->max_sge),
         core_size(asked.max_inline_data, granted->max_inline_data, limits->max_inline)};
@@ -77,6 +77,7 @@ static int finish(struct call *call, struct uverbs_qp *qp, int error, struct qp 
                                               .max_recv_sge = cap->max_recv_sge,
                                               .max_inline_data = cap->max_inline_data};
         core->rq.refill = rings_refill_qp;
+        core->on_connected = rings_on_connected;
         scan_start(call->file);
     }
     return handle_finish(&qp->object, error, core);
@@ -138,7 +139,8 @@ int command_open_qp(struct call *call)
         return -EINVAL;
     if (request->qp_type != IBV_QPT_XRC_RECV)
         return refuse(EINVAL, "only an XRC target can be opened, not type %u", request->qp_type);
-    struct uverbs_qp *qp = handle_create(call->file, sizeof(*qp), request->user_handle);
+    struct uverbs_qp *qp = handle_create(
+        call->file, max_u64(sizeof(*qp), call->file->driver->qp_size), request->user_handle);
     if (!qp)
         return -ENOMEM;
     struct qp *core = NULL;

@@ -84,7 +84,7 @@ static void post_send(struct qp *qp, const struct send_work *work, bool corrupt)
         explain("QP %#x lost a request", qp->number);
 }
 
-bool rings_take_sends(struct uverbs_qp *owner)
+static bool enqueue_sends(struct uverbs_qp *owner)
 {
     struct uverbs_file *file = owner->object.file;
     struct qp *qp = core_qp(owner);
@@ -104,9 +104,21 @@ bool rings_take_sends(struct uverbs_qp *owner)
     }
     if (count == room && qp->attr.cap.max_send_wr < owner->sends.depth)
         file->scanner.backlog = true;
-    if (count > 0)
-        qp_progress(qp);
     return count > 0;
+}
+
+bool rings_take_sends(struct uverbs_qp *owner)
+{
+    bool any = enqueue_sends(owner);
+    if (any)
+        qp_progress(core_qp(owner));
+    return any;
+}
+
+/* A provider cannot tell when a stream is connected, and so takes sends before then. */
+void rings_on_connected(struct qp *qp)
+{
+    enqueue_sends(qp->object.owner);
 }
 
 /* A corrupt receive keeps its turn, and then fails as one with a bad key does. */

@@ -14,6 +14,7 @@ void rings_flush_receives(struct uverbs_qp *qp);
 int rings_modify_qp(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /* The callbacks of the core's queues. */
+void rings_on_connected(struct qp *qp);
 void rings_refill_qp(struct receive_queue *queue);
 void rings_refill_srq(struct receive_queue *queue);
 bool rings_complete(struct cq *cq, const struct cqe *cqe);

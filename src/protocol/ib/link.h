@@ -124,5 +124,5 @@ static inline uint32_t packet_node(const struct packet *packet)
 {
     bool by_srq =
         packet->service == SERVICE_XRC && operation_is_request(packet->fragment.operation);
-    return node_of(by_srq ? packet->fragment.srq_number : packet->destination_qp);
+    return node_of(by_srq ? srq_home(packet->fragment.srq_number) : packet->destination_qp);
 }

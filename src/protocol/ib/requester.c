@@ -22,9 +22,10 @@ static bool turn_to_receiver(struct connection *connection, const struct request
         return dc_turn_to(connection, request);
     /* Different processes would run them, in no particular order. */
     const struct send_queue *queue = &connection->qp->sq;
-    if (node_of(request->srq_number) != connection->srq_node && queue->done != queue->next)
+    if (node_of(srq_home(request->srq_number)) != connection->srq_node &&
+        queue->done != queue->next)
         return false;
-    connection->srq_node = node_of(request->srq_number);
+    connection->srq_node = node_of(srq_home(request->srq_number));
     return true;
 }
 

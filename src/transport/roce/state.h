@@ -128,7 +128,7 @@ static inline uint32_t packet_lane(const struct packet *packet)
 {
     return lane_of(packet->service == SERVICE_XRC &&
                            operation_is_request(packet->fragment.operation)
-                       ? packet->fragment.srq_number
+                       ? srq_home(packet->fragment.srq_number)
                        : packet->destination_qp);
 }
 

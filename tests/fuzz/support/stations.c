@@ -9,7 +9,7 @@ void stations_open(void)
     for (size_t i = 0; i < 2; i++) {
         struct hca *hca = &network.stations[i].hca;
         hca_lock(hca);
-        key_cipher_init(&hca->cipher, 1);
+        key_cipher_init(&hca->cipher, 1, 32);
         hca->random = 1;
         snprintf(hca->settings.fabric, sizeof(hca->settings.fabric), "fuzz-%d", getpid());
         fuzz_require(loop_open(&hca_control(hca)->loop) == 0);
