@@ -1,12 +1,12 @@
 /* socket(), for the program and for the library itself, and the calls that send and receive, which
  * reach a front end when the socket is one of RDMA netlink. */
 #include <linux/netlink.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "frontend/netlink/rdma_netlink.h"
+#include "preload/emulated_call.h"
 #include "preload/interpose.h"
 
 EXPORT int socket(int domain, int type, int protocol)
@@ -26,44 +26,35 @@ int __wrap_socket(int domain, int type, int protocol)
 }
 
 struct transfer {
+    struct emulated_call base;
     bool sends;
-    int fd, flags;
+    int flags;
     struct msghdr *message;
-    ssize_t result;
 };
 
-static void let_go(void *file)
+static bool is_served(const struct emulated_operations *operations,
+                      const struct emulated_call *base)
 {
-    emulated_put(file);
+    (void)base;
+    return operations == &rdma_netlink_operations;
 }
 
-static ssize_t perform(const struct emulated_file *file, const struct transfer *transfer)
+static ssize_t perform(const struct emulated_file *file, const struct emulated_call *base)
 {
+    const struct transfer *transfer = (const struct transfer *)base;
     if (file->opener != getpid())
         return -EACCES;
     if (transfer->sends)
-        return rdma_netlink_send(file->state, transfer->fd, transfer->message);
-    return rdma_netlink_receive(file->state, transfer->fd, transfer->message, transfer->flags);
+        return rdma_netlink_send(file->state, base->fd, transfer->message);
+    return rdma_netlink_receive(file->state, base->fd, transfer->message, transfer->flags);
 }
 
 /* Returns false if the call is the real descriptor's. */
-static OUT_OF_LINE bool serve(struct transfer *transfer)
+static bool serve(struct transfer *transfer)
 {
-    struct emulated_file *file = emulated_get(transfer->fd);
-    if (!file)
-        return false;
-    if (file->operations != &rdma_netlink_operations) {
-        emulated_put(file);
-        return false;
-    }
-    int saved_errno = errno;
-    pthread_cleanup_push(let_go, file);
-    transfer->result = perform(file, transfer);
-    pthread_cleanup_pop(true);
-    errno = saved_errno;
-    if (transfer->result < 0)
-        transfer->result = libc_result((int)transfer->result);
-    return true;
+    transfer->base.is_served = is_served;
+    transfer->base.perform = perform;
+    return emulated_call_serve(&transfer->base);
 }
 
 /* The same for one buffer. `name` and `name_size` are those of recvfrom(). */
@@ -78,61 +69,61 @@ static OUT_OF_LINE bool serve_buffer(struct transfer *transfer, struct iovec par
     transfer->message = &message;
     bool served = serve(transfer);
     transfer->message = NULL;
-    if (served && transfer->result >= 0 && name && name_size)
+    if (served && transfer->base.result >= 0 && name && name_size)
         *name_size = message.msg_namelen;
     return served;
 }
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-    struct transfer transfer = {true, fd, flags, (struct msghdr *)message, 0};
+    struct transfer transfer = {{.fd = fd}, true, flags, (struct msghdr *)message};
     if (emulated_may_be(fd) && serve(&transfer))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(sendmsg)(fd, message, flags);
 }
 
 EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
                       __CONST_SOCKADDR_ARG name, socklen_t name_size)
 {
-    struct transfer transfer = {true, fd, flags, NULL, 0};
+    struct transfer transfer = {{.fd = fd}, true, flags, NULL};
     if (emulated_may_be(fd) &&
         serve_buffer(&transfer, (struct iovec){(void *)buffer, length}, NULL, NULL))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(sendto)(fd, buffer, length, flags, name, name_size);
 }
 
 EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
 {
-    struct transfer transfer = {true, fd, flags, NULL, 0};
+    struct transfer transfer = {{.fd = fd}, true, flags, NULL};
     if (emulated_may_be(fd) &&
         serve_buffer(&transfer, (struct iovec){(void *)buffer, length}, NULL, NULL))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(send)(fd, buffer, length, flags);
 }
 
 EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-    struct transfer transfer = {false, fd, flags, message, 0};
+    struct transfer transfer = {{.fd = fd}, false, flags, message};
     if (emulated_may_be(fd) && serve(&transfer))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(recvmsg)(fd, message, flags);
 }
 
 EXPORT ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKADDR_ARG name,
                         socklen_t *name_size)
 {
-    struct transfer transfer = {false, fd, flags, NULL, 0};
+    struct transfer transfer = {{.fd = fd}, false, flags, NULL};
     if (emulated_may_be(fd) &&
         serve_buffer(&transfer, (struct iovec){buffer, length}, name.__sockaddr__, name_size))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(recvfrom)(fd, buffer, length, flags, name, name_size);
 }
 
 EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-    struct transfer transfer = {false, fd, flags, NULL, 0};
+    struct transfer transfer = {{.fd = fd}, false, flags, NULL};
     if (emulated_may_be(fd) && serve_buffer(&transfer, (struct iovec){buffer, length}, NULL, NULL))
-        return transfer.result;
+        return transfer.base.result;
     return REAL(recv)(fd, buffer, length, flags);
 }
 
