@@ -5,18 +5,17 @@
  * ring that is empty and that none of its QPs is connected by, and says farewell over the socket.
  * Should a packet need the ring after all, it is made again. */
 #include "transport/local/state.h"
+#include "transport/retirement.h"
 
-#define TIDY_DELAY (250 * MILLISECOND)
 #define LANE_COUNT ((NODE_LAST + 1) * ENGINE_COUNT)
 
 void retiring_schedule(struct local *local)
 {
-    if (!local->tidy.running)
-        timer_start(&local->engine->timers, &local->tidy, hca_now(local->hca) + TIDY_DELAY);
+    retirement_schedule(local->hca, local->engine, &local->tidy);
 }
 
-/* Sets a bit for each lane that a QP of the engine is connected to. Returns whether it has a QP. */
-static bool find_peers(const struct local *local, uint8_t *lanes)
+/* Sets a bit for each lane that a QP of the engine is connected to. */
+static void find_peers(const struct local *local, uint8_t *lanes)
 {
     const struct table *qps = &local->hca->qps[local->engine->index];
     for (uint32_t i = 0; i < qps->used; i++) {
@@ -25,7 +24,6 @@ static bool find_peers(const struct local *local, uint8_t *lanes)
         if (lane < LANE_COUNT)
             lanes[lane / 8] |= (uint8_t)(1U << lane % 8);
     }
-    return qps->used > qps->free_count;
 }
 
 static bool is_needed(const struct outbound *outbound, const uint8_t *lanes, bool has_qps)
@@ -41,7 +39,8 @@ static bool is_needed(const struct outbound *outbound, const uint8_t *lanes, boo
 static void retire_outbounds(struct local *local)
 {
     uint8_t lanes[LANE_COUNT / 8] = {0};
-    bool has_qps = find_peers(local, lanes);
+    find_peers(local, lanes);
+    bool has_qps = engine_has_qps(local->hca, local->engine);
     list_for_each (struct outbound, outbound, &local->outbounds, link) {
         if (is_needed(outbound, lanes, has_qps))
             continue;

@@ -3,10 +3,8 @@
 
 #include "base/invariant.h"
 #include "diagnostics/explain.h"
+#include "transport/retirement.h"
 #include "transport/roce/state.h"
-
-/* Long enough that a program which keeps making and destroying one QP keeps its sockets. */
-#define RETIREMENT_DELAY (250 * MILLISECOND)
 
 static bool has_socket(const struct endpoint *endpoint)
 {
@@ -29,8 +27,7 @@ static bool may_give_up_socket(const struct endpoint *endpoint)
 static void retire(struct endpoint *endpoint)
 {
     struct engine *engine = endpoint->engine;
-    const struct table *qps = &endpoint->hca->qps[engine->index];
-    if (qps->used > qps->free_count)
+    if (engine_has_qps(endpoint->hca, engine))
         return;
     /* Packets that a fault has delayed still name their link, even once its rule has gone. */
     if (endpoint->senders[0].congested || endpoint->senders[1].congested ||
@@ -57,9 +54,7 @@ void endpoints_retire_later(struct roce *roce)
 {
     invariant(engines_all_locked(&roce->hca->engines));
     roce->retirement.fire = retire_unused;
-    if (!roce->retirement.running)
-        timer_start(&hca_control(roce->hca)->timers, &roce->retirement,
-                    hca_now(roce->hca) + RETIREMENT_DELAY);
+    retirement_schedule(roce->hca, hca_control(roce->hca), &roce->retirement);
 }
 
 static void reopen(struct timer *timer, uint64_t now)
