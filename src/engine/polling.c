@@ -89,17 +89,6 @@ static void give_way(void)
         self.crowded--;
 }
 
-/* Offering the core is not enough when hundreds poll: the peer that they all wait for would get no
- * more of it than each of them. Returns whether it has slept. */
-static OUT_OF_LINE bool doze(struct loop *loop, uint64_t answer_due)
-{
-    uint64_t now = system_now();
-    if (now >= answer_due)
-        return false;
-    loop_doze(loop, now, answer_due);
-    return true;
-}
-
 void engine_unlock_idle(struct engine *engine)
 {
     bool yields = ++engine->idle % (self.crowded ? POLLS_WHEN_CROWDED : POLLS_PER_LOOK) == 0;
@@ -109,7 +98,9 @@ void engine_unlock_idle(struct engine *engine)
     uint32_t others = others_in_use(engine);
     uint64_t answer_due = unlikely(self.crowded) && yields && !others ? engine->loop.answer_due : 0;
     engine_unlock(engine);
-    if (unlikely(answer_due) && doze(&engine->loop, answer_due))
+    /* Offering the core is not enough when hundreds poll: the peer that they all wait for would get
+     * no more of it than each of them. */
+    if (unlikely(answer_due) && loop_doze(&engine->loop, answer_due))
         return;
     if (others)
         help(engine->engines, others);

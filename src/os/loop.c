@@ -9,6 +9,7 @@
 
 #include "base/cause.h"
 #include "os/fd.h"
+#include "os/system.h"
 
 #define BATCH 64
 
@@ -215,14 +216,18 @@ bool loop_wait(const struct loop *loop, uint64_t timeout)
 }
 
 /* libc's ppoll is a cancellation point, which polling a CQ must not be. */
-void loop_doze(struct loop *loop, uint64_t now, uint64_t until)
+OUT_OF_LINE bool loop_doze(struct loop *loop, uint64_t until)
 {
+    uint64_t now = system_now();
+    if (now >= until)
+        return false;
     struct pollfd set = {.fd = loop->polled_fd, .events = POLLIN};
     struct timespec limit = {.tv_nsec = (long)min_u64(until - now, LONGEST_DOZE)};
     int saved_errno = errno;
     loop->dozing_until = now + 2 * LONGEST_DOZE;
     syscall(SYS_ppoll, &set, 1, &limit, NULL, 0);
     errno = saved_errno;
+    return true;
 }
 
 void loop_wake(struct loop *loop)

@@ -121,8 +121,9 @@ void loop_stalled(struct loop *loop);
 bool loop_wait(const struct loop *loop, uint64_t timeout);
 
 /* For a polling thread on a crowded core, without the lock: sleeps until a polled watch is ready,
- * or for some of the time up to `until`. The background thread goes on napping meanwhile. */
-void loop_doze(struct loop *loop, uint64_t now, uint64_t until);
+ * or for some of the time up to `until`. The background thread goes on napping meanwhile. Returns
+ * false at once if that time has come. */
+bool loop_doze(struct loop *loop, uint64_t until);
 
 /* Has the background thread serve this loop. It needs no lock. */
 void loop_wake(struct loop *loop);
