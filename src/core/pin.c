@@ -8,6 +8,7 @@
 
 #include "base/cause.h"
 #include "core/spans.h"
+#include "os/lock.h"
 #include "os/memory.h"
 #include "os/pages.h"
 
@@ -23,28 +24,24 @@ struct intervals span_index;
 
 static struct pool span_pool = {sizeof(struct span), offsetof(struct span, next), NULL};
 static struct pool shelter_pool = {sizeof(struct shelter), offsetof(struct shelter, next), NULL};
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static THREAD_LOCAL volatile unsigned lock_depth;
+static struct lock lock = LOCK_LEAF_INITIALIZER;
 static struct hca *_Atomic adapter;
 static uint64_t pin_count;
 
 void spans_lock(void)
 {
-    if (lock_depth++ == 0)
-        pthread_mutex_lock(&mutex);
+    lock_acquire(&lock);
 }
 
 void spans_unlock(void)
 {
-    if (lock_depth == 1)
-        pthread_mutex_unlock(&mutex);
-    lock_depth--;
+    lock_release(&lock);
 }
 
 /* A thread that forks holds the adapter's locks, so another thread can only have been looking. */
 static void free_lock_in_child(void)
 {
-    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lock_init_leaf(&lock);
 }
 
 bool spans_overlap(uint64_t start, uint64_t end)

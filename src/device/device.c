@@ -217,8 +217,10 @@ void device_expect_cancellation(void)
 
 void device_abandon_calls(void)
 {
-    if (created)
-        engines_abandon(&the_adapter.hca.engines);
+    if (!created)
+        return;
+    locks_abandon_leaves();
+    engines_abandon(&the_adapter.hca.engines);
 }
 
 static void before_fork(void)

@@ -23,6 +23,11 @@ THREAD_LOCAL struct lock_user *lock_user;
 static THREAD_LOCAL uint32_t deferrals;
 static THREAD_LOCAL int cancel_state;
 
+/* The leaf locks that this thread holds or is about to, outermost first. Unused entries are NULL.
+ */
+static THREAD_LOCAL struct lock *volatile leaves[8];
+static THREAD_LOCAL volatile uint32_t leaf_count;
+
 static struct lock_user users[256];
 static pthread_key_t user_key;
 static atomic_bool bias_allowed, cancellation_expected;
@@ -35,7 +40,7 @@ void lock_init_for_engine(struct lock *lock, uint32_t index)
 
 void lock_init_leaf(struct lock *lock)
 {
-    *lock = (struct lock){.defers_cancellation = true};
+    *lock = (struct lock)LOCK_LEAF_INITIALIZER;
 }
 
 void lock_init_for_batch(struct lock *lock)
@@ -171,12 +176,19 @@ bool lock_is_held(const struct lock *lock)
     return lock_is_held_by_bias(lock) || (word & ~SLEEPERS) == (uint32_t)system_thread_id();
 }
 
+static bool is_leaf(const struct lock *lock)
+{
+    return !lock->may_be_biased;
+}
+
 OUT_OF_LINE void lock_acquire_word(struct lock *lock)
 {
     if (unlikely(lock_is_held(lock))) {
         lock->nesting++;
         return;
     }
+    if (is_leaf(lock))
+        leaves[leaf_count++ % ARRAY_SIZE(leaves)] = lock;
     wait_for_word(lock, NEVER);
     wait_for_bias(lock, NEVER);
     enter(lock);
@@ -195,7 +207,7 @@ static bool leave_for_other_thread(struct lock *lock)
 
 OUT_OF_LINE void lock_release_word(struct lock *lock)
 {
-    bool deferred = lock->defers_cancellation;
+    bool deferred = lock->defers_cancellation, leaf = is_leaf(lock);
     /* Whoever takes the word ends the bias before it enters. */
     if (!deferred && unlikely(leave_for_other_thread(lock)))
         return;
@@ -208,6 +220,10 @@ OUT_OF_LINE void lock_release_word(struct lock *lock)
     if (__tsan_release)
         __tsan_release(lock);
     free_word(lock);
+    if (leaf && leaf_count > 0) {
+        leaves[(leaf_count - 1) % ARRAY_SIZE(leaves)] = NULL;
+        leaf_count--;
+    }
     if (deferred && deferrals > 0 && --deferrals == 0)
         pthread_setcancelstate(cancel_state, NULL);
 }
@@ -238,6 +254,14 @@ uint32_t lock_abandon(struct lock *lock)
     for (; lock_is_held(lock); times++)
         lock_release(lock);
     return times;
+}
+
+void locks_abandon_leaves(void)
+{
+    for (size_t i = ARRAY_SIZE(leaves); i-- > 0; leaves[i] = NULL)
+        if (leaves[i])
+            lock_abandon(leaves[i]);
+    leaf_count = 0;
 }
 
 void lock_allow_bias(void)

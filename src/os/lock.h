@@ -46,8 +46,14 @@ void lock_init_for_engine(struct lock *lock, uint32_t index);
  * provider's spinlock: a goroutine can move between the two. */
 void lock_init_for_batch(struct lock *lock);
 
-/* A lock that is held briefly, with no other taken inside it. It defers cancellation too. */
+/* A lock that is held briefly, with only other leaves taken inside it. It defers cancellation too.
+ */
 void lock_init_leaf(struct lock *lock);
+
+#define LOCK_LEAF_INITIALIZER                                                                      \
+    {                                                                                              \
+        .defers_cancellation = true                                                                \
+    }
 
 /* The thread that holds it, unless that does so by its bias; or 0. Only a hint. */
 int32_t lock_holder(const struct lock *lock);
@@ -103,6 +109,9 @@ bool lock_acquire_within(struct lock *lock, uint64_t timeout);
 
 /* Frees it if the calling thread holds it, however many times. Returns how many that was. */
 uint32_t lock_abandon(struct lock *lock);
+
+/* The same for every leaf lock, in a thread that will not return to where it took them. */
+void locks_abandon_leaves(void);
 
 /* Lets locks be biased, if the kernel can. It is quick only while the process has one thread. */
 void lock_allow_bias(void);

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -99,6 +100,45 @@ TEST(signal_handler_may_exit_during_a_poll_and_clean_up, BARE)
             assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL));
             for (int polls = 0; polls < 100000000; polls++)
                 ibv_poll_cq(polled->send_cq, 1, &(struct ibv_wc){0});
+            _exit(1);
+        }
+        expect_exit(child, 7);
+    }
+}
+
+static void *clean_up_elsewhere(void *unused)
+{
+    clean_up();
+    return unused;
+}
+
+static void wait_for_clean_up(void)
+{
+    pthread_t thread;
+
+    assert_ok(pthread_create(&thread, NULL, clean_up_elsewhere, NULL));
+    assert_ok(pthread_join(thread, NULL));
+}
+
+/* Traffic to protected pages spends most of its time under the lock of all pinned memory. */
+TEST(signal_handler_may_exit_during_traffic_and_wait_for_a_thread, BARE | IB)
+{
+    for (long delay = 100; delay < 300; delay += 20) {
+        pid_t child = fork();
+
+        if (child == 0) {
+            struct side *from = side_open(false, 256 * KIB), *to = side_open(false, 256 * KIB);
+
+            spare = side_open(false, 4 * KIB);
+            create_qp(spare, IBV_QPT_RC);
+            connect_pair(from, to, IBV_QPT_RC);
+            assert_ok(mprotect((void *)(uintptr_t)to->base, 256 * KIB, PROT_READ));
+            succeed(from, IBV_WR_RDMA_WRITE, .length = 256 * KIB);
+            assert_ok(atexit(wait_for_clean_up));
+            signal(SIGALRM, leave);
+            assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL));
+            for (int turn = 0; turn < 100000; turn++)
+                succeed(from, IBV_WR_RDMA_WRITE, .length = 256 * KIB);
             _exit(1);
         }
         expect_exit(child, 7);

@@ -109,6 +109,26 @@ static void cancellation_waits_for_the_release(void **state)
     lock_release(&lock);
 }
 
+static void a_thread_that_leaves_frees_the_leaves_that_it_holds(void **state)
+{
+    (void)state;
+    struct lock outer, inner, released;
+    lock_init_leaf(&outer);
+    lock_init_leaf(&inner);
+    lock_init_leaf(&released);
+    lock_acquire(&outer);
+    lock_acquire(&released);
+    lock_release(&released);
+    lock_acquire(&inner);
+    lock_acquire(&outer);
+    /* Forgotten: were it not, this would be freed too. */
+    released.word = (uint32_t)lock_holder(&outer);
+    locks_abandon_leaves();
+    assert_int_equal(lock_holder(&outer), 0);
+    assert_int_equal(lock_holder(&inner), 0);
+    assert_true(lock_is_held(&released));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +136,7 @@ int main(void)
         cmocka_unit_test(only_its_last_release_frees_it),
         cmocka_unit_test(another_thread_may_end_a_batch),
         cmocka_unit_test(cancellation_waits_for_the_release),
+        cmocka_unit_test(a_thread_that_leaves_frees_the_leaves_that_it_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
