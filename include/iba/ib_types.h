@@ -1,74 +1,9 @@
-/* IbAccess: scalar types, statuses and addresses.
- * Programs include <iba/vpi_export.h>. Every field is in host byte order, GIDs too. */
+/* IbAccess: handles, keys and addresses.
+ * Programs include <iba/ibt.h>. Every field is in host byte order, GIDs too. */
 #ifndef SOFTHCA_IBA_IB_TYPES_H
 #define SOFTHCA_IBA_IB_TYPES_H
 
-#include <stdint.h>
-
-#ifndef TRUE
-#define TRUE 1
-#endif
-#ifndef FALSE
-#define FALSE 0
-#endif
-#ifndef PACK_SUFFIX
-#define PACK_SUFFIX __attribute__((packed))
-#endif
-
-/* Annotations that programs put on their own parameters. */
-#ifndef IN
-#define IN
-#endif
-#ifndef OUT
-#define OUT
-#endif
-#ifndef OPTIONAL
-#define OPTIONAL
-#endif
-
-typedef int8_t int8;
-typedef int16_t int16;
-typedef int32_t int32;
-typedef int64_t int64;
-typedef long intn;
-typedef uint8_t uint8;
-typedef uint16_t uint16;
-typedef uint32_t uint32;
-typedef uint64_t uint64;
-typedef unsigned long uintn;
-typedef unsigned char uchar;
-typedef unsigned char boolean;
-
-typedef uint32 FSTATUS;
-
-#define FSUCCESS                0x00
-#define FERROR                  0x01
-#define FINVALID_STATE          0x02
-#define FINVALID_OPERATION      0x03
-#define FINVALID_SETTING        0x04
-#define FINVALID_PARAMETER      0x05
-#define FINSUFFICIENT_RESOURCES 0x06
-#define FINSUFFICIENT_MEMORY    0x07
-#define FCOMPLETED              0x08
-#define FNOT_DONE               0x09
-#define FPENDING                0x0a
-#define FTIMEOUT                0x0b
-#define FCANCELED               0x0c
-#define FREJECT                 0x0d
-#define FOVERRUN                0x0e
-#define FPROTECTION             0x0f
-#define FNOT_FOUND              0x10
-#define FUNAVAILABLE            0x11
-#define FBUSY                   0x12
-#define FDISCONNECT             0x13
-#define FDUPLICATE              0x14
-#define FPOLL_NEEDED            0x15
-#define FSTATUS_COUNT           0x16
-
-/* The upper bits name a module and its own code. This library leaves them zero. */
-#define GET_STATUS(status) ((status)&0xff)
-#define GET_MODULE(status) (((status) >> 8) & 0xff)
-#define GET_MODERR(status) (((status) >> 16) & 0xffff)
+#include "ib_status.h"
 
 /* A set of page sizes: bit N stands for 2048 << N bytes. */
 typedef uint32 IB_MR_PAGESIZES;
@@ -133,6 +68,49 @@ typedef uint8 IB_SL;
 #define LID_MCAST_START 0xc000U
 #define LID_MCAST_END   0xfffeU
 #define LID_PERMISSIVE  0xffffU
+
+/* The leading bits, flags and scopes of GIDs, under their IPv6 and their InfiniBand names. */
+#define IPV6_LINK_LOCAL_PREFIX    0x3faU
+#define IPV6_SITE_LOCAL_PREFIX    0x3fbU
+#define IPV6_MULTICAST_PREFIX     0xffU
+#define IPV6_MCAST_FLAG_PERMANENT 0U
+#define IPV6_MCAST_FLAG_TRANSIENT 1U
+
+typedef enum {
+    IPV6_RESERVED_0,
+    IPV6_NODE_LOCAL,
+    IPV6_LINK_LOCAL,
+    IPV6_RESERVED_3,
+    IPV6_RESERVED_4,
+    IPV6_SITE_LOCAL,
+    IPV6_RESERVED_6,
+    IPV6_RESERVED_7,
+    IPV6_ORG_LOCAL,
+    IPV6_RESERVED_9,
+    IPV6_RESERVED_10,
+    IPV6_RESERVED_11,
+    IPV6_RESERVED_12,
+    IPV6_RESERVED_13,
+    IPV6_GLOBAL,
+    IPV6_RESERVED_15
+} IPV6_MCAST_SCOPE;
+
+#define IB_GID_FORMAT_LINK_LOCAL      IPV6_LINK_LOCAL_PREFIX
+#define IB_GID_FORMAT_SITE_LOCAL      IPV6_SITE_LOCAL_PREFIX
+#define IB_GID_FORMAT_MCAST           IPV6_MULTICAST_PREFIX
+#define IB_GID_MCAST_FLAG_T           IPV6_MCAST_FLAG_TRANSIENT
+#define IB_GID_MCAST_SCOPE_LINK_LOCAL 2U
+#define IB_GID_MCAST_SCOPE_SITE_LOCAL 5U
+#define IB_GID_MCAST_SCOPE_ORG_LOCAL  8U
+#define IB_GID_MCAST_SCOPE_GLOBAL     14U
+#define IB_GID_MCAST_FORMAT_MASK_H    (0xffULL << 56)
+#define IB_GID_ALL_CA_MCAST_H         (0xff02ULL << 48)
+#define IB_GID_ALL_CA_MCAST_L         1ULL
+
+typedef enum {
+    IBT_VERSION_NONE,
+    IBT_VERSION_LATEST = 5
+} IBT_VERSION;
 
 /* Declares two members of a host-order integer, given the more significant one first. */
 #if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__

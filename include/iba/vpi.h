@@ -2,6 +2,7 @@
 #ifndef SOFTHCA_IBA_VPI_H
 #define SOFTHCA_IBA_VPI_H
 
+#include "public/statustext.h"
 #include "vpi_adapter.h"
 #include "vpi_qp.h"
 
@@ -317,5 +318,23 @@ typedef struct _IB_WORK_COMPLETION {
         } RecvRD;
     } Req;
 } IB_WORK_COMPLETION;
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The names of values, for messages. Each is a constant string, also for a value that has none. */
+const char *iba_qp_type_msg(IB_QP_TYPE Type);
+const char *iba_qp_state_msg(IB_QP_STATE State);
+const char *iba_qp_apm_state_msg(IB_QP_APM_STATE State);
+const char *iba_event_record_msg(IB_EVENT_RECORD *EventRecord);
+const char *iba_wr_op_msg(IB_WR_OP Operation);
+const char *iba_wc_status_msg(IB_WC_STATUS Status);
+const char *iba_wc_type_msg(IB_WC_TYPE Type);
+const char *iba_wc_remote_op_msg(IB_WC_REMOTE_OP Operation);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

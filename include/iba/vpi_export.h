@@ -188,7 +188,8 @@ FSTATUS iba_post_bind_mw(IB_HANDLE QpHandle, uint64 WorkReqId, IB_HANDLE MwHandl
 
 FSTATUS iba_destroy_mw(IB_HANDLE MwHandle);
 
-/* Work requests. Those of a list before *FailedWorkRequest have been posted. */
+/* Work requests. Those of a list before *FailedWorkRequest have been posted. On the send queue, the
+ * message is the first MessageLen bytes of the segments, or all of them if MessageLen is 0. */
 
 FSTATUS iba_post_send(IB_HANDLE QpHandle, IB_WORK_REQ *WorkRequest);
 FSTATUS iba_post_send2(IB_HANDLE QpHandle, IB_WORK_REQ2 *WorkRequestList,
@@ -205,13 +206,10 @@ FSTATUS iba_query_qp_private_info(IB_HANDLE QpHandle, uint32 *BufferSize, void *
 FSTATUS iba_query_cq_private_info(IB_HANDLE CqHandle, uint32 *BufferSize, void *Buffer);
 FSTATUS iba_query_av_private_info(IB_HANDLE AvHandle, uint32 *BufferSize, void *Buffer);
 
-/* The names of statuses, for messages. */
-
-const char *iba_fstatus_msg(FSTATUS Status);
-const char *iba_wc_status_msg(IB_WC_STATUS Status);
-
 #ifdef __cplusplus
 }
 #endif
+
+#include "vpi_calls.h"
 
 #endif

@@ -207,25 +207,48 @@ bool buffer_write(const struct buffer *buffer, const void *source)
     return buffer_write_in_order(buffer, source);
 }
 
-bool buffer_update(const struct buffer *buffer, word_update *update, void *argument)
+/* A comparison that fails stores nothing, so it cannot undo a store of the owner's. */
+static bool update_borrowed(pid_t owner, uint64_t address, word_update *update, void *argument)
 {
-    const struct segment *segment = &buffer->segments[0];
+    uint64_t before;
+    if (memory_read(owner, &before, address, sizeof(before)) != 0)
+        return false;
+    uint64_t after = before;
+    update(&after, argument);
+    return after == before || memory_write(owner, address, &after, sizeof(after)) == 0;
+}
+
+static bool update_word(const struct segment *segment, word_update *update, void *argument)
+{
     struct place place = {segment->mr, segment->offset, 8};
     if (!indirect_resolve(&place, true))
         return false;
     struct mr *mr = place.mr;
     struct extent word = mr->extents ? locate(mr, place.offset) : (struct extent){0};
-    if (mr->owner || place.length < 8 || word.length < 8 || word.address % 8 != 0) {
-        cause_set("the 8 bytes under key %#x are not an aligned word of this process",
-                  segment->key);
+    if (place.length < 8 || word.length < 8 || word.address % 8 != 0) {
+        cause_set("the 8 bytes under key %#x are not an aligned word", segment->key);
         return false;
     }
     if (mr->object.strict)
         strict_note_write(mr, (struct extent){word.address, 8});
+    if (unlikely(mr->owner))
+        return update_borrowed(mr->owner, word.address, update, argument);
     if (mr->backing == MR_PINNED)
         return mr_note_reach(mr, pin_update(mr->pin, place.offset, update, argument), word.address);
     if (mr->backing != MR_DIRECT && memory_populate(word.address, 8, true) != 0)
         return false;
     update((uint64_t *)word.address, argument);
     return true;
+}
+
+bool buffer_update(const struct buffer *buffer, word_update *update, void *argument)
+{
+    const struct mr *mr = buffer->segments[0].mr;
+    const struct context *context = mr->object.context;
+    if (context->exclude_atomics && context->exclude_atomics(mr, true) < 0)
+        return false;
+    bool done = update_word(&buffer->segments[0], update, argument);
+    if (context->exclude_atomics)
+        context->exclude_atomics(mr, false);
+    return done;
 }

@@ -66,7 +66,7 @@ static inline uint32_t buffer_tail(uint32_t length)
 }
 
 /* Runs an atomic operation on a buffer of 8 bytes. Fails, with a cause, unless they are an aligned
- * word of this process. */
+ * word. */
 bool buffer_update(const struct buffer *buffer, word_update *update, void *argument);
 
 static inline enum placement payload_place(const struct payload *payload,

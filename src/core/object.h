@@ -38,12 +38,18 @@ struct event {
     uint8_t port;
 };
 
+struct mr;
+
 /* One opening of a device. A front end embeds it, and sets the callbacks before context_open. */
 struct context {
     /* Called from any thread, under the lock of the object's engine. */
     void (*on_event)(struct context *context, const struct event *event);
     /* Optional: context_close is about to destroy an object that the program left behind. */
     void (*on_abandoned)(struct context *context, struct object *object);
+    /* Needed if processes share its regions: shuts out the atomics of the others, or lets them in
+     * again. It may fail, with a cause. */
+    int (*exclude_atomics)(const struct mr *mr, bool excluded);
+    bool reroutes_drained; /* In SQD any QP takes a port and a path MTU, which Linux refuses. */
     struct hca *hca;
     struct device *device;
     struct list link;

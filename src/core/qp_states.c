@@ -207,6 +207,8 @@ int qp_check_transition(const struct qp *qp, enum ibv_qp_state next, int mask)
     bool sends = qp->state == IBV_QPS_RTR || qp->state == IBV_QPS_RTS;
     if (sends && next == IBV_QPS_RTS && qp->init.type != IBV_QPT_XRC_RECV)
         allowed |= IBV_QP_RATE_LIMIT;
+    if (qp->object.context->reroutes_drained && qp->state == IBV_QPS_SQD && next == IBV_QPS_SQD)
+        allowed |= IBV_QP_PORT | IBV_QP_PATH_MTU;
     if (required & ~mask)
         return blame(qp, next, "needs", (unsigned)(required & ~mask));
     return mask & ~allowed ? blame(qp, next, "does not take", (unsigned)(mask & ~allowed)) : 0;

@@ -262,14 +262,6 @@ TEST(private_information_is_empty)
     }
 }
 
-TEST(names_statuses)
-{
-    assert_string_equal(iba_fstatus_msg(0x15), "FPOLL_NEEDED");
-    assert_string_equal(iba_fstatus_msg(FSTATUS_COUNT), "unknown status");
-    assert_string_equal(iba_wc_status_msg(12), "WRStatusRnRRetry");
-    assert_string_equal(iba_wc_status_msg(22), "unknown status");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -289,7 +281,6 @@ int main(void)
         CASE(refuses_a_bad_address_vector),
         CASE(a_domain_has_as_many_address_vectors_as_asked),
         CASE(private_information_is_empty),
-        CASE(names_statuses),
     };
     isolate();
     setenv("SOFTHCA_DEVICES", "2", 1);

@@ -254,6 +254,91 @@ TEST(a_member_of_a_group_receives_its_datagrams)
     invalid(iba_detach_qp_from_mcgroup(b.qp, LID_MCAST_START, group));
 }
 
+/* Gives `a` a new QP in `state`, and returns a value for every attribute. */
+static IB_QP_ATTRIBUTES_MODIFY start_in(IB_QP_TYPE type, IB_QP_STATE state)
+{
+    qp_make(&a, type);
+    qp_advance(&a, &a, state < QPStateReadyToSend ? state : QPStateReadyToSend);
+    if (state == QPStateSendQDrain)
+        ok(iba_sendq_drain_qp(a.qp, FALSE, NULL));
+    IB_QP_ATTRIBUTES_MODIFY values = qp_step(&a, &a, QPStateInit);
+    values.SendQDepth = values.RecvQDepth = values.SendDSListDepth = values.RecvDSListDepth = 3;
+    values.AltPortGUID = a.address.PortGUID;
+    values.AltDestAV = a.address;
+    values.APMState = APMStateMigrated;
+    return values;
+}
+
+TEST(each_transition_takes_every_attribute_listed_for_it)
+{
+    static const uint32 types[][2] = {{QPTypeReliableConnected, QP_ATTR_RC},
+                                      {QPTypeUnreliableConnected, QP_ATTR_UC},
+                                      {QPTypeUnreliableDatagram, QP_ATTR_UD}};
+    static const struct {
+        IB_QP_STATE from, to;
+        uint32 needs, takes;
+    } steps[] = {
+        {QPStateReset, QPStateInit, IB_QP_RESET_TO_INIT_MAND, IB_QP_RESET_TO_INIT_OPT},
+        {QPStateInit, QPStateInit, IB_QP_INIT_TO_INIT_MAND, IB_QP_INIT_TO_INIT_OPT},
+        {QPStateInit, QPStateReadyToRecv, IB_QP_INIT_TO_RTR_MAND, IB_QP_INIT_TO_RTR_OPT},
+        {QPStateReadyToRecv, QPStateReadyToSend, IB_QP_RTR_TO_RTS_MAND, IB_QP_RTR_TO_RTS_OPT},
+        {QPStateReadyToSend, QPStateReadyToSend, IB_QP_RTS_TO_RTS_MAND, IB_QP_RTS_TO_RTS_OPT},
+        {QPStateSendQDrain, QPStateReadyToSend, IB_QP_SQD_TO_RTS_MAND, IB_QP_SQD_TO_RTS_OPT},
+    };
+    for (int i = 0; i < 3 * 6; i++) {
+        const uint32 type = types[i / 6][0], has = types[i / 6][1];
+        /* Each alone, and at last all together. */
+        for (int bit = 0; bit <= 32; bit++) {
+            uint32 given = steps[i % 6].takes & has & (bit < 32 ? 1U << bit : ~0U);
+            if (!given)
+                continue;
+            IB_QP_ATTRIBUTES_MODIFY wanted = start_in(type, steps[i % 6].from);
+            wanted.RequestState = steps[i % 6].to;
+            wanted.Attrs = (steps[i % 6].needs & has) | given;
+            if (modify(wanted) != FSUCCESS)
+                fail_msg("%s in %s refuses %#x", iba_qp_type_msg(type),
+                         iba_qp_state_msg(steps[i % 6].from), given);
+            same(qp_query(a.qp).State, steps[i % 6].to);
+        }
+    }
+}
+
+static void resume(const struct side *side, uint32 attributes, const IB_PORT_ATTRIBUTES *port,
+                   IB_LID peer)
+{
+    ok(iba_sendq_drain_qp(side->qp, FALSE, NULL));
+    IB_QP_ATTRIBUTES_MODIFY wanted = {QPStateReadyToSend, attributes, .PortGUID = port->GUID,
+                                      .PathMTU = IB_MTU_256, .DestAV.DestLID = peer};
+    ok(iba_modify_qp(side->qp, &wanted, NULL));
+    same(qp_query(side->qp).PortGUID, port->GUID);
+}
+
+TEST(a_drained_qp_resumes_on_another_port_and_mtu)
+{
+    const IB_PORT_ATTRIBUTES *first = a.adapter.PortAttributesList, *second = first->Next;
+    IB_LOCAL_DATASEGMENT local = segment(&a, 0, 3000);
+    for (IB_QP_TYPE type = QPTypeReliableConnected; type <= QPTypeUnreliableConnected; type++) {
+        connect_sides(type);
+        for (int round = 0; round < 2; round++) {
+            post_receive(&b, 1, 3000);
+            same(execute(request(WROpSend, &local)).Status, WRStatusSuccess);
+            same(take(&b).Length, 3000);
+            resume(&a, IB_QP_ATTR_PATHMTU | IB_QP_ATTR_PORTGUID, second, 0);
+            resume(&b, IB_QP_ATTR_PATHMTU | IB_QP_ATTR_DESTAV, first, second->Address.BaseLID);
+        }
+        same(qp_query(a.qp).SendPSN, 77 + 3 + 12);
+    }
+    connect_sides(QPTypeUnreliableDatagram);
+    resume(&a, IB_QP_ATTR_PORTGUID, second, 0);
+    IB_ADDRESS_VECTOR from_second = b.address;
+    from_second.PortGUID = second->GUID;
+    local.Length = 8;
+    post_receive(&b, 1, 100);
+    same(execute(datagram(&local, av_make(&a, from_second), b.qp_number, QKEY)).Status,
+         WRStatusSuccess);
+    same(take(&b).Req.RecvUD.SrcLID, second->Address.BaseLID);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -270,7 +355,10 @@ int main(void)
         CASE(migrates_to_its_alternate_path),
         CASE(the_first_request_in_rtr_is_an_event),
         CASE(a_member_of_a_group_receives_its_datagrams),
+        CASE(each_transition_takes_every_attribute_listed_for_it),
+        CASE(a_drained_qp_resumes_on_another_port_and_mtu),
     };
     isolate();
+    setenv("SOFTHCA_PORTS", "2", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,8 @@
 
 #include "support/support.h"
 
-#define IOVA 0x500000
+#define IOVA      0x500000
+#define ADDITIONS 3000
 
 static struct region shared;
 
@@ -23,8 +24,27 @@ static FSTATUS share(IB_HANDLE original, uint16 rights)
                             &shared.lkey, &shared.rkey);
 }
 
+/* Works on the second word of a region of `b`'s, and returns what that held. */
+static uint64 atomic(const struct region *region, IB_WR_OP operation, uint64 operand,
+                     uint64 compare)
+{
+    IB_LOCAL_DATASEGMENT local = segment(&a, 0, 8);
+    IB_WORK_REQ2 work = request(operation, &local);
+    work.Req.AtomicRC.RemoteDS = (IB_REMOTE_DATASEGMENT){region->address + 8, region->rkey, 0};
+    work.Req.AtomicRC.SwapAddOperand = operand;
+    work.Req.AtomicRC.CompareOperand = compare;
+    same(execute(work).Status, WRStatusSuccess);
+    return *(uint64 *)a.bytes;
+}
+
+static void add_many(const struct region *region)
+{
+    for (int i = 0; i < ADDITIONS; i++)
+        atomic(region, WROpFetchAdd, 1, 0);
+}
+
 /* Is sent a handle to lend on, or NULL to lend its own memory. Answers each further byte with the
- * start of its own memory. */
+ * start of its own memory, and '+' only after add_many on what it lends. */
 static int lend(void)
 {
     side_open(&b);
@@ -35,8 +55,15 @@ static int lend(void)
         ok(share(handle, ALL));
     handle = handle ? shared.handle : b.region.handle;
     same(write(0, &handle, sizeof(handle)), sizeof(handle));
-    for (char question; read(0, &question, 1) == 1;)
+    for (char question; read(0, &question, 1) == 1;) {
+        if (question == '+') {
+            side_open(&a);
+            connect_sides(QPTypeReliableConnected);
+            add_many(shared.handle ? &shared : &b.region);
+            side_close(&a);
+        }
         same(write(0, b.bytes, 8), 8);
+    }
     side_close(&b);
     return 0;
 }
@@ -131,6 +158,30 @@ TEST(a_borrowed_region_can_be_lent_on)
     lender_stop(&owner);
 }
 
+TEST(no_atomic_of_the_owner_or_a_borrower_is_lost)
+{
+    struct lender owner = lender_start(NULL), middle = lender_start(owner.region);
+    ok(share(middle.region, ALL));
+    ok(share(shared.handle, ALL));
+    connect_sides(QPTypeReliableConnected);
+    same(write(owner.socket, "+", 1) + write(middle.socket, "+", 1), 2);
+    add_many(&shared);
+    char text[8];
+    same(read(owner.socket, text, 8) + read(middle.socket, text, 8), 16);
+    lender_stop(&middle);
+
+    same(kill(owner.pid, SIGSTOP), 0);
+    same(waitpid(owner.pid, NULL, WUNTRACED), owner.pid);
+    const uint64 seen[] = {atomic(&shared, WROpCompareSwap, 5, 1),
+                           atomic(&shared, WROpCompareSwap, 7, 3 * ADDITIONS),
+                           atomic(&shared, WROpFetchAdd, 0, 0)};
+    same(kill(owner.pid, SIGCONT), 0);
+    lender_stop(&owner);
+    same(seen[0], 3 * ADDITIONS);
+    same(seen[1], 3 * ADDITIONS);
+    same(seen[2], 7);
+}
+
 TEST(a_region_ends_with_the_owner_of_its_memory)
 {
     struct lender lender = lender_start(NULL);
@@ -187,10 +238,14 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], "lend") == 0)
         return lend();
     const struct CMUnitTest tests[] = {
-        CASE(shares_between_instances_with_other_rights),    CASE(refuses_what_cannot_be_shared),
-        CASE(reaches_the_memory_of_another_process),         CASE(a_borrowed_region_can_be_lent_on),
-        CASE(a_region_ends_with_the_owner_of_its_memory),    CASE(a_stopped_owner_is_a_timeout),
+        CASE(shares_between_instances_with_other_rights),
+        CASE(refuses_what_cannot_be_shared),
+        CASE(reaches_the_memory_of_another_process),
+        CASE(a_borrowed_region_can_be_lent_on),
+        CASE(a_region_ends_with_the_owner_of_its_memory),
+        CASE(a_stopped_owner_is_a_timeout),
         CASE(to_a_forked_child_the_handles_are_its_parents),
+        CASE(no_atomic_of_the_owner_or_a_borrower_is_lost),
     };
     isolate();
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,6 @@
 /* Work requests, in both forms, and their completions. */
+#include <stdbool.h>
+
 #include "support/support.h"
 
 static void expect_success(IB_WORK_COMPLETION completion, IB_WC_TYPE type)
@@ -22,6 +24,7 @@ TEST(sends_from_a_list_of_segments)
         IB_LOCAL_DATASEGMENT local[] = {segment(&a, 6, 6), segment(&a, 0, 5)};
         IB_WORK_REQ2 work = request(WROpSend, local);
         work.DSListDepth = 2;
+        work.MessageLen = 11;
         work.Req.SendRC.Options.s.ImmediateData = 1;
         work.Req.SendRC.ImmediateData = 0x01020304;
         post_receive(&b, 5, 100);
@@ -45,6 +48,7 @@ TEST(sends_inline_with_no_key)
     expect_success(execute(work), WCTypeRdmaWrite);
     assert_string_equal((char *)b.bytes, "inline");
     local = segment(&a, 0, qp_query(a.qp).MaxInlineData + 1);
+    work.MessageLen = local.Length;
     invalid(iba_post_send2(a.qp, &work, NULL));
 }
 
@@ -253,6 +257,34 @@ TEST(a_missing_peer_is_a_timeout)
     same(send_once(segment(&a, 0, 1)), WRStatusTimeoutRetry);
 }
 
+TEST(a_message_is_as_long_as_its_request_says)
+{
+    static const uint32 lengths[][2] = {{0, 12}, {3, 3}, {4, 4}, {9, 9}, {12, 12}};
+    static const IB_WR_OP operations[] = {WROpSend, WROpRdmaWrite, WROpRdmaRead};
+    connect_sides(QPTypeReliableConnected);
+    IB_LOCAL_DATASEGMENT local[] = {segment(&a, 0, 4), segment(&a, 4, 8)};
+    for (int i = 0; i < 15; i++) {
+        IB_WORK_REQ2 work = request(operations[i % 3], local);
+        bool reads = work.Operation == WROpRdmaRead;
+        memset(a.bytes, reads ? 0 : 'x', 16);
+        memset(b.bytes, reads ? 'x' : 0, 16);
+        work.DSListDepth = 2;
+        work.MessageLen = lengths[i / 3][0];
+        if (work.Operation == WROpSend)
+            post_receive(&b, 1, 16);
+        same(execute(work).Status, WRStatusSuccess);
+        if (work.Operation == WROpSend)
+            same(take(&b).Length, lengths[i / 3][1]);
+        same(strlen((char *)(reads ? a.bytes : b.bytes)), lengths[i / 3][1]);
+    }
+    IB_WORK_REQ old = {.DSList = local, .DSListDepth = 2, .MessageLen = 13, .Operation = WROpSend};
+    invalid(iba_post_send(a.qp, &old));
+    old.MessageLen = 5;
+    post_receive(&b, 1, 16);
+    ok(iba_post_send(a.qp, &old));
+    same(take(&b).Length, 5);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -269,6 +301,7 @@ int main(void)
         CASE(a_failure_has_its_status),
         CASE(a_wrong_key_is_a_status_here_and_an_event_there),
         CASE(a_missing_peer_is_a_timeout),
+        CASE(a_message_is_as_long_as_its_request_says),
     };
     isolate();
     return cmocka_run_group_tests(tests, NULL, NULL);

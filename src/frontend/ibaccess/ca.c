@@ -1,4 +1,6 @@
 /* Finding, opening and closing adapters. */
+#include "frontend/ibaccess/ca.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -44,8 +46,9 @@ static int start(struct hca *hca)
     return share_listen();
 }
 
-static struct device *find_device(struct hca *hca, EUI64 guid)
+struct device *ca_find_device(EUI64 guid)
 {
+    struct hca *hca = call_hca();
     for (uint32_t i = 0; i < hca->settings.devices; i++) {
         if (hca->devices[i].guid == guid)
             return &hca->devices[i];
@@ -77,9 +80,28 @@ static int open_instance(struct ca *ca, struct device *device)
     }
     ca->context.on_event = callback_on_event;
     ca->context.on_abandoned = on_abandoned;
+    ca->context.reroutes_drained = true;
+    ca->context.exclude_atomics = share_exclude_atomics;
     context_open(&ca->context, device);
     list_append(&instances, &ca->link);
     return 0;
+}
+
+int ca_open(struct device *device, struct ca **opened)
+{
+    int result = start(device->hca);
+    if (result < 0)
+        return result;
+    struct ca *ca = malloc(sizeof(*ca));
+    if (!ca)
+        return refuse(ENOMEM, "no memory to open the adapter");
+    *ca = (struct ca){.handle = {.kind = HANDLE_CA, .ca = ca}};
+    result = open_instance(ca, device);
+    if (result < 0)
+        free(ca);
+    else
+        *opened = ca;
+    return result;
 }
 
 static int open_ca(EUI64 guid, IB_COMPLETION_CALLBACK on_completion,
@@ -87,25 +109,16 @@ static int open_ca(EUI64 guid, IB_COMPLETION_CALLBACK on_completion,
 {
     if (MISSING(CaHandle))
         return -EINVAL;
-    struct device *device = find_device(call_hca(), guid);
-    if (!device)
-        return -ENODEV;
-    int result = start(device->hca);
-    if (result < 0)
-        return result;
-    struct ca *ca = malloc(sizeof(*ca));
+    struct device *device = ca_find_device(guid);
+    struct ca *ca = NULL;
+    int result = device ? ca_open(device, &ca) : -ENODEV;
     if (!ca)
-        return refuse(ENOMEM, "no memory to open the adapter");
-    *ca = (struct ca){
-        .handle = {.kind = HANDLE_CA, .ca = ca, .context = context, .on_completion = on_completion},
-        .on_event = on_event,
-    };
-    result = open_instance(ca, device);
-    if (result < 0)
-        free(ca);
-    else
-        *CaHandle = ca->handle.value;
-    return result;
+        return result;
+    ca->handle.context = context;
+    ca->handle.on_completion = on_completion;
+    ca->on_event = on_event;
+    *CaHandle = ca->handle.value;
+    return 0;
 }
 
 EXPORT FSTATUS iba_open_ca(EUI64 CaGUID, IB_COMPLETION_CALLBACK CompletionCallback,

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/modify.h"
-#include "frontend/ibaccess/handle.h"
+#include "frontend/ibaccess/ca.h"
 #include "frontend/ibaccess/translate.h"
 
 struct flag {
@@ -38,7 +38,7 @@ static uint32_t flags_to_iba(const struct flag *table, uint32_t core)
     return iba;
 }
 
-static uint32_t port_size(const struct port *port)
+uint32_t ca_port_size(const struct port *port)
 {
     size_t tables = port->gid_count * sizeof(IB_GID) + sizeof(port->pkeys);
     return (uint32_t)align_up(sizeof(IB_PORT_ATTRIBUTES) + tables, _Alignof(IB_PORT_ATTRIBUTES));
@@ -59,7 +59,7 @@ static void describe_link(const struct ibv_port_attr *attr, IB_PORT_ATTRIBUTES *
     out->VirtualLanes = 1 + (attr->max_vl_num <= 1 ? 1 : min_u32(1U << (attr->max_vl_num - 1), 15));
 }
 
-static void describe_port(const struct port *port, IB_PORT_ATTRIBUTES *out)
+void ca_describe_port(const struct port *port, IB_PORT_ATTRIBUTES *out)
 {
     struct ibv_port_attr attr;
     port_query(port, &attr);
@@ -91,13 +91,13 @@ static void describe_port(const struct port *port, IB_PORT_ATTRIBUTES *out)
 static void describe_ports(const struct device *device, IB_PORT_ATTRIBUTES *out)
 {
     for (uint32_t i = 0; i < device->port_count; i++, out = out->Next) {
-        describe_port(&device->ports[i], out);
+        ca_describe_port(&device->ports[i], out);
         if (i + 1 < device->port_count)
-            out->Next = (void *)((char *)out + port_size(&device->ports[i]));
+            out->Next = (void *)((char *)out + ca_port_size(&device->ports[i]));
     }
 }
 
-static IB_CA_ATTRIBUTES describe_device(const struct device *device)
+IB_CA_ATTRIBUTES ca_describe(const struct device *device)
 {
     struct ibv_device_attr_ex extended;
     device_query(device, &extended);
@@ -141,25 +141,30 @@ static IB_CA_ATTRIBUTES describe_device(const struct device *device)
     };
 }
 
-/* `CaAttributes` is either version, of `size` bytes. */
-static int query(const struct ca *ca, void *CaAttributes, size_t size, void **context)
+int ca_query(struct device *device, void *CaAttributes, size_t size)
 {
-    if (!ca || MISSING(CaAttributes))
+    if (MISSING(CaAttributes))
         return -EINVAL;
-    struct device *device = ca->context.device;
     device_refresh(device);
-    IB_CA_ATTRIBUTES given, answer = describe_device(device);
+    IB_CA_ATTRIBUTES given, answer = ca_describe(device);
     memcpy(&given, CaAttributes, sizeof(given));
     answer.PortAttributesList = given.PortAttributesList;
     for (uint32_t i = 0; i < device->port_count; i++)
-        answer.PortAttributesListSize += port_size(&device->ports[i]);
+        answer.PortAttributesListSize += ca_port_size(&device->ports[i]);
     memset(CaAttributes, 0, size);
     memcpy(CaAttributes, &answer, sizeof(answer));
-    OUTPUT(context, ca->handle.context);
     if (!given.PortAttributesList || given.PortAttributesListSize < answer.PortAttributesListSize)
         return FINSUFFICIENT_MEMORY;
     describe_ports(device, given.PortAttributesList);
     return 0;
+}
+
+static int query(const struct ca *ca, void *attributes, size_t size, void **context)
+{
+    int result = ca ? ca_query(ca->context.device, attributes, size) : -EINVAL;
+    if (result >= 0)
+        OUTPUT(context, ca->handle.context);
+    return result;
 }
 
 EXPORT FSTATUS iba_query_ca(IB_HANDLE CaHandle, IB_CA_ATTRIBUTES *CaAttributes, void **Context)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <errno.h>
-#include <iba/vpi_export.h>
+#include <iba/ib_ibt.h>
 
 #include "device/device.h"
 

@@ -3,9 +3,11 @@
 #include "diagnostics/explain.h"
 #include "os/system.h"
 
-/* A letter's subject is a handle. Its value is this for a completion; otherwise
- * the event's port, code and type, a byte each. */
+/* A letter's subject is a handle. Its value is COMPLETION; or an event's port, code and type, a
+ * byte each; or likewise a notification's port, device and type. The subject of a FLUSH is a
+ * waiter. */
 #define COMPLETION 0
+#define FLUSH      UINT64_MAX
 
 struct waiter {
     struct list link;
@@ -51,7 +53,26 @@ void callback_on_event(struct context *context, const struct event *event)
          event->port << 16 | events[event->type].code << 8 | events[event->type].type);
 }
 
-static void deliver(struct ca *ca, const struct handle *subject, uint64_t value)
+void callback_notify(struct handle *registration, IB_NOTIFY_TYPE type, const struct device *device,
+                     uint8_t port)
+{
+    post(registration, port << 16 | device->index << 8 | type);
+}
+
+static void call_notify(const struct handle *registration, uint64_t value)
+{
+    const struct device *device = &call_hca()->devices[(uint8_t)(value >> 8)];
+    uint64_t port = value >> 16;
+    const IB_NOTIFY_RECORD record = {.EventType = (uint8_t)value,
+                                     .Guid = port ? device->ports[port - 1].guid : device->guid,
+                                     .Context = registration->context};
+    IB_NOTIFY_CALLBACK callback = registration->notify.callback;
+    hca_unlock(call_hca());
+    callback(record);
+    hca_lock(call_hca());
+}
+
+static void call_handler(const struct ca *ca, const struct handle *subject, uint64_t value)
 {
     void *ca_context = ca->handle.context;
     IB_EVENT_RECORD record = {
@@ -64,13 +85,25 @@ static void deliver(struct ca *ca, const struct handle *subject, uint64_t value)
     if (value == COMPLETION)
         on_completion = subject->on_completion ? subject->on_completion : ca->handle.on_completion;
 
-    ca->running = subject;
     hca_unlock(call_hca());
     if (on_completion)
         on_completion(ca_context, record.Context);
     if (on_event)
         on_event(ca_context, &record);
     hca_lock(call_hca());
+}
+
+static void deliver(struct ca *ca, const struct letter *letter)
+{
+    if (letter->value == FLUSH) {
+        sem_post(&((struct waiter *)letter->subject)->returned);
+        return;
+    }
+    ca->running = letter->subject;
+    if (ca->running->kind == HANDLE_NOTIFY)
+        call_notify(ca->running, letter->value);
+    else
+        call_handler(ca, ca->running, letter->value);
     ca->running = NULL;
     for (struct list *link; (link = list_pop(&ca->waiters));)
         sem_post(&container_of(link, struct waiter, link)->returned);
@@ -84,7 +117,7 @@ static void *run(void *argument)
     while (!ca->stopping) {
         struct letter letter;
         if (device_take(hca, &ca->mailbox, &letter) == 0 && !ca->stopping)
-            deliver(ca, letter.subject, letter.value);
+            deliver(ca, &letter);
     }
     hca_unlock(hca);
     return NULL;
@@ -120,21 +153,43 @@ bool callback_is_caller(const struct ca *ca)
     return pthread_equal(ca->thread, pthread_self());
 }
 
+static void await(struct waiter *waiter)
+{
+    hca_unlock(call_hca());
+    while (sem_wait(&waiter->returned) < 0)
+        continue;
+    hca_lock(call_hca());
+}
+
+void callbacks_flush(struct ca *ca)
+{
+    struct waiter waiter;
+    sem_init(&waiter.returned, 0, 0);
+    if (!callback_is_caller(ca) && mailbox_post(&ca->mailbox, (struct letter){&waiter, FLUSH}) == 0)
+        await(&waiter);
+    sem_destroy(&waiter.returned);
+}
+
+void callback_withdraw(struct handle *handle)
+{
+    struct ca *ca = handle->ca;
+    if (ca->running == handle)
+        ca->running = NULL; /* Another handle may get its address. */
+    mailbox_withdraw(&ca->mailbox, handle);
+    handle_destroy(handle);
+}
+
 void callback_retire(struct handle *handle)
 {
     struct ca *ca = handle->ca;
     bool in_use = ca->running == handle && !callback_is_caller(ca);
-    mailbox_withdraw(&ca->mailbox, handle);
-    handle_destroy(handle);
+    callback_withdraw(handle);
     if (!in_use)
         return;
 
     struct waiter waiter;
     sem_init(&waiter.returned, 0, 0);
     list_append(&ca->waiters, &waiter.link);
-    hca_unlock(call_hca());
-    while (sem_wait(&waiter.returned) < 0)
-        continue;
-    hca_lock(call_hca());
+    await(&waiter);
     sem_destroy(&waiter.returned);
 }

@@ -16,6 +16,17 @@ bool callback_is_caller(const struct ca *ca);
 void callback_on_completion(struct cq *cq);
 void callback_on_event(struct context *context, const struct event *event);
 
-/* Destroys the handle of a CQ or QP that is gone. On return no callback about it is pending, and
- * none is running but the caller. May release the lock. */
+/* Queues a registration's callback, about a port of the device or, with port 0, about the device.
+ */
+void callback_notify(struct handle *registration, IB_NOTIFY_TYPE type, const struct device *device,
+                     uint8_t port);
+
+/* Releases the lock until the callbacks that are pending have run, unless one is the caller. */
+void callbacks_flush(struct ca *ca);
+
+/* Destroys the handle of a registration, or of a CQ or QP that is gone, and its pending callbacks.
+ */
+void callback_withdraw(struct handle *handle);
+
+/* The same, and on return none is running but the caller. May release the lock. */
 void callback_retire(struct handle *handle);

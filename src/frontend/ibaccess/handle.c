@@ -90,11 +90,11 @@ void handle_destroy(struct handle *handle)
 
 static const char *kind_name(enum object_kind kind)
 {
-    static const char *const names[HANDLE_CA + 1] = {
+    static const char *const names[HANDLE_NOTIFY + 1] = {
         [OBJECT_QP] = "a QP",       [OBJECT_AH] = "an address vector",
         [OBJECT_MW] = "a window",   [OBJECT_MR] = "a region",
         [OBJECT_CQ] = "a CQ",       [OBJECT_PD] = "a PD",
-        [HANDLE_CA] = "an adapter",
+        [HANDLE_CA] = "an adapter", [HANDLE_NOTIFY] = "a notification",
     };
     return names[kind];
 }
@@ -103,7 +103,7 @@ struct handle *handle_find(IB_HANDLE value, enum object_kind kind, const struct 
 {
     struct handle *handle = table_get(&handles, index_of(value));
     if (unlikely(!handle || handle->value != value || handle->ca->inherited ||
-                 (handle->kind != HANDLE_CA && !handle->object)))
+                 (handle->kind < HANDLE_CA && !handle->object)))
         cause_set("handle %p, given for %s, is not open in this process", value, kind_name(kind));
     else if (unlikely(handle->kind != kind))
         cause_set("handle %p is of %s, not %s", value, kind_name(handle->kind), kind_name(kind));

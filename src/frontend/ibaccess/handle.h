@@ -4,8 +4,9 @@
 
 #include "frontend/ibaccess/call.h"
 
-/* An open instance of the adapter, for `kind` below. */
-#define HANDLE_CA OBJECT_KINDS
+/* For `kind` below: an open instance of the adapter, and a registration for notifications. */
+#define HANDLE_CA     OBJECT_KINDS
+#define HANDLE_NOTIFY (OBJECT_KINDS + 1)
 
 struct share;
 
@@ -27,6 +28,13 @@ struct handle {
             uint8_t port;        /* Of a special QP. */
             bool flow_control;
         } qp;
+        struct {
+            struct list link;
+            IB_NOTIFY_CALLBACK callback;
+            EUI64 guid;
+            uint32_t mask;
+            bool synchronous;
+        } notify;
         struct share *share;   /* Of a region in another process's memory. */
         IB_R_KEY promised_key; /* Of a window: what its last posted bind returned. */
     };

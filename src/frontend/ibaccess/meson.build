@@ -19,8 +19,11 @@ ibaccess_library = shared_library(
 ibaccess = declare_dependency(link_with: ibaccess_library,
                               include_directories: include_directories('../../../include'))
 
-install_headers(run_command(sources, '*.h', '../../../include/iba', check: true).stdout().split(),
-                subdir: 'softhca/iba')
+foreach folder : ['iba', 'iba/public']
+    install_headers(run_command(sources, '--flat', '*.h', '../../../include' / folder,
+                                check: true).stdout().split(),
+                    subdir: 'softhca' / folder)
+endforeach
 
 configure_file(input: 'softhca-iba.pc.in', output: 'softhca-iba.pc',
                configuration: {'version': meson.project_version()},

@@ -16,6 +16,19 @@ static int read_segments(const IB_WORK_REQ2 *request, struct ibv_sge sges[MAX_SG
     return (int)count;
 }
 
+/* Keeps the first `length` bytes of the segments, and empties the rest. */
+static int trim_segments(struct ibv_sge *sges, int count, uint32_t length)
+{
+    uint32_t rest = length;
+    for (int i = 0; i < count; i++) {
+        sges[i].length = min_u32(sges[i].length, rest);
+        rest -= sges[i].length;
+    }
+    return rest == 0 ? count
+                     : refuse(EINVAL, "MessageLen is %u, and the segments hold only %u bytes",
+                              length, length - rest);
+}
+
 static int read_opcode(IB_WR_OP operation, bool immediate)
 {
     if (operation == WROpSend)
@@ -80,6 +93,8 @@ static int enqueue_send(struct qp *qp, const IB_WORK_REQ2 *request)
     IB_SEND_OPTIONS options = request->Req.SendRC.Options;
     struct ibv_sge sges[MAX_SGE];
     int count = read_segments(request, sges);
+    if (count >= 0 && request->MessageLen > 0)
+        count = trim_segments(sges, count, request->MessageLen);
     int flags = read_flags(options);
     if (count < 0 || flags < 0)
         return -EINVAL;
@@ -179,6 +194,7 @@ static int post_old(struct qp *qp, bool is_send, IB_WORK_REQ *WorkRequest)
     IB_WORK_REQ2 request = {
         .DSList = WorkRequest->DSList,
         .WorkReqId = WorkRequest->WorkReqId,
+        .MessageLen = WorkRequest->MessageLen,
         .DSListDepth = WorkRequest->DSListDepth,
         .Operation = WorkRequest->Operation,
     };

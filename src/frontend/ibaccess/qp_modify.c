@@ -74,16 +74,22 @@ static bool read_port(const struct qp *qp, EUI64 guid, uint8_t *number)
     return port != NULL;
 }
 
+/* What is not given of the first alternate path is as on the primary one. */
 static int read_paths(const struct qp *qp, const IB_QP_ATTRIBUTES_MODIFY *wanted,
                       struct ibv_qp_attr *attr)
 {
     if (wanted->Attrs & IB_QP_ATTR_PORTGUID && !read_port(qp, wanted->PortGUID, &attr->port_num))
         return -EINVAL;
+    if (!qp->has_alternate)
+        attr->alt_port_num = attr->port_num;
     if (wanted->Attrs & IB_QP_ATTR_ALTPORTGUID &&
         !read_port(qp, wanted->AltPortGUID, &attr->alt_port_num))
         return -EINVAL;
     if (wanted->Attrs & IB_QP_ATTR_DESTAV)
         attr->ah_attr = address_from_iba(&wanted->DestAV, attr->port_num);
+    attr->ah_attr.port_num = attr->port_num;
+    if (!qp->has_alternate)
+        attr->alt_ah_attr = attr->ah_attr;
     if (wanted->Attrs & IB_QP_ATTR_ALTDESTAV)
         attr->alt_ah_attr = address_from_iba(&wanted->AltDestAV, attr->alt_port_num);
     attr->alt_ah_attr.port_num = attr->alt_port_num;
@@ -116,6 +122,10 @@ static int translate(struct qp *qp, const IB_QP_ATTRIBUTES_MODIFY *wanted, struc
         attr->port_num = handle_of(qp)->qp.port;
         mask |= IBV_QP_PORT;
     }
+    /* The route follows from the port and the MTU, as well as from the address. */
+    if (qp->state == IBV_QPS_SQD && qp->init.type != IBV_QPT_UD &&
+        mask & (IBV_QP_PORT | IBV_QP_PATH_MTU))
+        mask |= IBV_QP_AV;
     return mask;
 }
 
@@ -157,6 +167,8 @@ static int modify(struct qp *qp, const IB_QP_ATTRIBUTES_MODIFY *QpModifyAttribut
     if (mask < 0)
         return mask;
     int result = apply(qp, &attr, mask);
+    if (result < 0 && qp->draining && attr.qp_state == IBV_QPS_RTS)
+        return refuse(ERROR_STATE, "the send queue of QP %#x is still draining", qp->number);
     if (result < 0)
         return qp_transition_exists(qp, attr.qp_state) ? result : -ERROR_STATE;
 

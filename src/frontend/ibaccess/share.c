@@ -1,5 +1,6 @@
 #include "frontend/ibaccess/share.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,11 +21,12 @@ struct share {
     struct watch watch; /* Its descriptor is -1 once the other end is gone. */
     struct list link;
     struct mr *mr; /* The borrower's. */
+    int lock;      /* The borrower's copy of the owner's `own_lock`, or -1. */
     bool watched;
 };
 
-/* The question is a handle. The extents come with the answer in a memfd. If the region is itself
- * borrowed, so does the connection to its owner. */
+/* The question is a handle. The extents come with the answer in a memfd, and so does the lock of
+ * atomics. If the region is itself borrowed, so does the connection to its owner. */
 struct answer {
     int32_t error;
     uint32_t extent_count;
@@ -33,6 +35,7 @@ struct answer {
 
 enum {
     FD_EXTENTS,
+    FD_LOCK,
     FD_OWNER,
     FD_COUNT
 };
@@ -43,6 +46,7 @@ struct socket_name {
 
 static struct list shares = {&shares, &shares};
 static struct acceptor acceptor;
+static int own_lock = -1; /* Made when this process first lends its memory. */
 
 static struct socket_name socket_name(uint32_t node)
 {
@@ -56,7 +60,8 @@ static void disconnect(struct share *share)
     if (share->watched)
         loop_unwatch(&hca_control(call_hca())->loop, &share->watch);
     fd_close(share->watch.fd);
-    share->watch.fd = -1;
+    fd_close(share->lock);
+    share->watch.fd = share->lock = -1;
     share->watched = false;
 }
 
@@ -79,6 +84,7 @@ static int share_create(int fd, uint32_t events, void (*ready)(struct watch *, u
         return refuse(ENOMEM, "no memory to share a region");
     }
     share->watch = (struct watch){.fd = fd, .ready = ready};
+    share->lock = -1;
     list_append(&shares, &share->link);
     int result = loop_watch(&hca_control(call_hca())->loop, &share->watch, events);
     share->watched = result == 0;
@@ -92,10 +98,27 @@ static int share_create(int fd, uint32_t events, void (*ready)(struct watch *, u
 void share_after_fork(void)
 {
     acceptor.hca = NULL;
+    own_lock = -1;
     list_for_each (struct share, share, &shares, link) {
-        share->watch.fd = -1;
+        share->watch.fd = share->lock = -1;
         share->watched = false;
     }
+}
+
+static int lock_of(const struct mr *mr)
+{
+    const struct share *share = handle_of(mr)->share;
+    return share ? share->lock : own_lock;
+}
+
+int share_exclude_atomics(const struct mr *mr, bool excluded)
+{
+    int fd = lock_of(mr);
+    const struct flock whole = {.l_type = excluded ? F_WRLCK : F_UNLCK};
+    while (fd >= 0 && fcntl(fd, F_SETLKW, &whole) < 0)
+        if (errno != EINTR)
+            return refuse_errno("locking a shared region for an atomic");
+    return 0;
 }
 
 static const struct mr *find_lendable(IB_HANDLE value)
@@ -123,7 +146,10 @@ static int write_extents(const struct mr *mr)
 static int lend(int socket, IB_HANDLE value)
 {
     const struct mr *mr = find_lendable(value);
-    int fds[FD_COUNT] = {mr ? write_extents(mr) : -EINVAL};
+    if (mr && lock_of(mr) < 0)
+        own_lock = memory_create_shared("softhca-atomics", 0);
+    int fds[FD_COUNT] = {[FD_LOCK] = mr ? lock_of(mr) : -1};
+    fds[FD_EXTENTS] = fds[FD_LOCK] < 0 ? -1 : write_extents(mr);
     if (fds[FD_EXTENTS] < 0) {
         struct answer refusal = {.error = mr ? ENOMEM : EINVAL};
         if (mr)
@@ -199,17 +225,21 @@ void share_attach(struct share *share, struct mr *mr)
         mr_lose_owner(mr);
 }
 
-/* Takes over `socket`, a connection to the process whose memory it is. */
-static int follow_owner(int socket, struct mr_attr *attr, struct share **share)
+/* Takes over `socket`, a connection to the process whose memory it is, and that process's `lock`.
+ */
+static int follow_owner(int socket, int lock, struct mr_attr *attr, struct share **share)
 {
     struct ucred owner = {0};
     socklen_t size = sizeof(owner);
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &owner, &size);
     attr->owner = owner.pid;
     int result = share_create(socket, EPOLLRDHUP, on_owner_gone, share);
-    if (result == 0 && owner.pid == 0)
-        return refuse(EPERM, "the region's memory is in another pid namespace");
-    return result;
+    if (result < 0) {
+        fd_close(lock);
+        return result;
+    }
+    (*share)->lock = lock;
+    return owner.pid ? 0 : refuse(EPERM, "the region's memory is in another pid namespace");
 }
 
 static int borrow_own(IB_HANDLE value, struct mr_attr *attr, struct share **share)
@@ -226,7 +256,12 @@ static int borrow_own(IB_HANDLE value, struct mr_attr *attr, struct share **shar
     if (!handle_of(mr)->share)
         return 0;
     int socket = fd_keep(dup(handle_of(mr)->share->watch.fd));
-    return socket < 0 ? refuse_errno("dup") : follow_owner(socket, attr, share);
+    int lock = socket < 0 ? -1 : fd_keep(dup(lock_of(mr)));
+    if (lock >= 0)
+        return follow_owner(socket, lock, attr, share);
+    int result = refuse_errno("dup");
+    fd_close(socket);
+    return result;
 }
 
 static int ask(int socket, IB_HANDLE value, struct answer *answer, int fds[FD_COUNT])
@@ -253,7 +288,7 @@ static int ask(int socket, IB_HANDLE value, struct answer *answer, int fds[FD_CO
         return refuse(EINVAL, "handle %p is not of a region that is still registered", value);
     if (answer->error)
         return refuse(ENOMEM, "the owner has no memory or descriptor to pass region %p", value);
-    if (fds[FD_EXTENTS] < 0)
+    if (fds[FD_EXTENTS] < 0 || fds[FD_LOCK] < 0)
         return refuse(EMFILE, "there is no descriptor left for region %p", value);
     return 0;
 }
@@ -287,7 +322,7 @@ int share_borrow(IB_HANDLE value, struct mr_attr *attr, struct share **share)
         return socket;
 
     struct answer answer = {0};
-    int fds[FD_COUNT] = {-1, -1};
+    int fds[FD_COUNT] = {-1, -1, -1};
     int result = ask(socket, value, &answer, fds);
     if (result == 0)
         result = read_extents(fds[FD_EXTENTS], &answer, attr);
@@ -297,7 +332,8 @@ int share_borrow(IB_HANDLE value, struct mr_attr *attr, struct share **share)
         socket = fds[FD_OWNER];
     }
     if (result == 0)
-        return follow_owner(socket, attr, share);
+        return follow_owner(socket, fds[FD_LOCK], attr, share);
+    fd_close(fds[FD_LOCK]);
     fd_close(socket);
     return result;
 }

@@ -17,3 +17,7 @@ int share_borrow(IB_HANDLE value, struct mr_attr *attr, struct share **share);
 /* Ties the region to the life of its memory. These two do nothing if `share` is NULL. */
 void share_attach(struct share *share, struct mr *mr);
 void share_destroy(struct share *share);
+
+/* For struct context. A borrower's atomic is a read and a write, so the atomics of all that use one
+ * process's memory take turns, by a lock on a file of the owner's. It ends with its holder. */
+int share_exclude_atomics(const struct mr *mr, bool excluded);

@@ -230,3 +230,32 @@ void flush(struct side *side, uint32_t count)
     for (uint32_t id = 0; id < count; id++)
         post_receive(side, id, 1);
 }
+
+void set_port_state(EUI64 wanted, IB_PORT_STATE state)
+{
+    EUI64 guid;
+    IB_HANDLE ca;
+    IB_CA_ATTRIBUTES adapter;
+    ok(iba_get_ca_for_port(wanted, &guid));
+    ok(iba_query_ca_by_guid_alloc(guid, &adapter));
+    for (IB_PORT_ATTRIBUTES *port = adapter.PortAttributesList; port; port = port->Next)
+        port->PortState = port->GUID == wanted ? state : PortStateNop;
+    ok(iba_open_ca(guid, NULL, NULL, NULL, &ca));
+    ok(iba_modify_ca(ca, &adapter));
+    ok(iba_close_ca(ca));
+    MemoryDeallocate(adapter.PortAttributesList);
+}
+
+EUI64 port_guid(uint32 ca, uint32 port)
+{
+    EUI64 guid;
+    ok(iba_get_portguid(ca, port, NULL, &guid, NULL, NULL, NULL, NULL));
+    return guid;
+}
+
+EUI64 ca_guid(uint32 ca)
+{
+    EUI64 guid;
+    ok(iba_get_ca_for_port(port_guid(ca, 1), &guid));
+    return guid;
+}

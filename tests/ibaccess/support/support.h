@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include <cmocka.h>
-#include <iba/vpi_export.h>
+#include <iba/ibt.h>
 
 #define PAGE        65536 /* A multiple of any page size. */
 #define BUFFER_SIZE (4 * PAGE)
@@ -115,3 +115,10 @@ void on_event(void *ca_context, IB_EVENT_RECORD *event);
 /* Returns once every callback that is pending on the instance has run. */
 void settle(const struct side *side);
 void expect_event(struct side *side, IB_ASYNC_EVENT type, uint32_t code, const void *context);
+
+/* Takes a port down, or brings it up, by way of its adapter's own instance. */
+void set_port_state(EUI64 wanted, IB_PORT_STATE state);
+
+/* By number, from 1. */
+EUI64 port_guid(uint32 ca, uint32 port);
+EUI64 ca_guid(uint32 ca);
