@@ -29,8 +29,10 @@ void port_apply(struct port *port, const struct port_change *change)
         memcpy(port->pkeys, change->pkeys, sizeof(port->pkeys));
         device_raise(port->device, IBV_EVENT_PKEY_CHANGE, port->number);
     }
-    if (change->state != IBV_PORT_NOP)
+    if (change->state != IBV_PORT_NOP) {
+        port->disabled = change->state == IBV_PORT_DOWN;
         port_set_state(port, change->state);
+    }
 }
 
 /* Capabilities stand for what a process serves, and so end with it. */
@@ -43,4 +45,17 @@ void port_modify(struct port *port, const struct port_change *change)
     port_apply(port, &(struct port_change){.set_capabilities = change->set_capabilities,
                                            .clear_capabilities = change->clear_capabilities});
     subnet_publish_port(port, change);
+}
+
+bool port_activate_by_packet(struct port *port)
+{
+    if (port->state != IBV_PORT_ARMED)
+        return false;
+    hca_lock(port->device->hca);
+    /* In a cluster, another process may have changed it a moment ago. */
+    device_refresh(port->device);
+    if (port->state == IBV_PORT_ARMED)
+        port_modify(port, &(struct port_change){.state = IBV_PORT_ACTIVE});
+    hca_unlock(port->device->hca);
+    return port->state == IBV_PORT_ACTIVE;
 }

@@ -13,7 +13,7 @@ void device_modify(struct device *device, const char description[NODE_DESCRIPTIO
 /* A zeroed change does nothing. */
 struct port_change {
     uint32_t set_capabilities, clear_capabilities; /* enum ibv_port_cap_flags */
-    enum ibv_port_state state;
+    enum ibv_port_state state; /* DOWN disables the port, and any other enables it. */
     bool reset_qkey_violations, reset_pkey_violations;
     const uint16_t *pkeys; /* A whole new table. */
 };
@@ -21,5 +21,9 @@ struct port_change {
 /* Raises the events that follow from it. */
 void port_modify(struct port *port, const struct port_change *change);
 
-/* The same, for this process alone. */
+/* For a port that is not active, when a packet comes that is not for QP0. That activates an armed
+ * port (IBA 7.2), which has made the adapter serial. Returns whether the port takes the packet. */
+COLD bool port_activate_by_packet(struct port *port);
+
+/* The same as port_modify, for this process alone. */
 void port_apply(struct port *port, const struct port_change *change);

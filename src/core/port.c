@@ -165,6 +165,8 @@ static void update_state(struct port *port)
 {
     bool was_active = port->state == IBV_PORT_ACTIVE;
     port->state = port->no_carrier ? IBV_PORT_DOWN : port->chosen_state;
+    if (port->state == IBV_PORT_ARMED && port->device->hca->node)
+        hca_serialize(port->device->hca); /* For port_activate_by_packet. */
     if (was_active == (port->state == IBV_PORT_ACTIVE))
         return;
     if (was_active)

@@ -153,6 +153,12 @@ static bool has_changed(uint32_t *seen, uint32_t count)
     return changed;
 }
 
+static enum ibv_port_state state_when_up(const struct cluster_port *shared)
+{
+    uint8_t state = shared->early_state;
+    return state == IBV_PORT_INIT || state == IBV_PORT_ARMED ? state : IBV_PORT_ACTIVE;
+}
+
 static void follow_port(struct port *port)
 {
     const struct cluster_port *shared = shared_of(port);
@@ -163,9 +169,13 @@ static void follow_port(struct port *port)
                              has_changed(&port->seen.qkey_resets, shared->qkey_counter_resets),
                          .pkeys = shared->has_pkeys ? shared->pkeys : NULL});
     port->disabled = shared->disabled;
-    if (has_changed(&port->seen.downs, shared->downs))
+    bool up = is_up(shared);
+    if (has_changed(&port->seen.downs, shared->downs) || !up)
         port_set_carrier(port, false);
-    port_set_carrier(port, is_up(shared));
+    /* Unless an injected fault keeps it down. */
+    if (port->chosen_state != IBV_PORT_DOWN)
+        port_set_state(port, state_when_up(shared));
+    port_set_carrier(port, up);
 }
 
 void subnet_follow(struct device *device)
@@ -186,11 +196,13 @@ static void announce(struct port *port)
 }
 
 /* A link that was not up does not go down again. */
-static void set_disabled(struct cluster_port *shared, atomic_bool *end, enum ibv_port_state state)
+static void set_link_state(struct cluster_port *shared, atomic_bool *end, enum ibv_port_state state)
 {
     if (state == IBV_PORT_NOP)
         return;
     bool was_up = is_up(shared);
+    if (state != IBV_PORT_DOWN)
+        shared->early_state = state == IBV_PORT_ACTIVE ? 0 : (uint8_t)state;
     *end = state == IBV_PORT_DOWN;
     shared->downs += was_up && state == IBV_PORT_DOWN;
 }
@@ -207,7 +219,7 @@ void subnet_publish_port(struct port *port, const struct port_change *change)
         memcpy(shared->pkeys, change->pkeys, sizeof(shared->pkeys));
         shared->has_pkeys = true;
     }
-    set_disabled(shared, &shared->disabled, change->state);
+    set_link_state(shared, &shared->disabled, change->state);
     announce(port);
 }
 
@@ -221,7 +233,7 @@ void subnet_publish_description(struct device *device, const char *description)
 
 void subnet_publish_switch_port(struct port *port, enum ibv_port_state state)
 {
-    set_disabled(shared_of(port), &shared_of(port)->disabled_at_switch, state);
+    set_link_state(shared_of(port), &shared_of(port)->disabled_at_switch, state);
     announce(port);
 }
 

@@ -58,7 +58,8 @@ void subnet_follow(struct device *device);
 void subnet_publish_port(struct port *port, const struct port_change *change);
 void subnet_publish_description(struct device *device, const char *description);
 
-/* The same for the switch's end of the link to `port`. The state is DOWN or ACTIVE. */
+/* The same for the switch's end of the link to `port`. DOWN disables that end alone, and any
+ * other state is that of both. */
 void subnet_publish_switch_port(struct port *port, enum ibv_port_state state);
 
 /* Makes room for images of the other hosts' devices and of the switch, which subnet_port needs. */

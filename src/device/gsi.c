@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/fault.h"
 #include "core/interfaces.h"
+#include "core/modify.h"
 #include "core/subnet.h"
 #include "device/management.h"
 #include "diagnostics/capture_packet.h"
@@ -182,7 +183,8 @@ int gsi_send(const struct mad *mad, uint32_t node)
 {
     struct port *port = gsi_port_of(mad);
     if (port->state != IBV_PORT_ACTIVE && mad->destination_qp != SMI_QP_NUMBER)
-        return refuse(ENETDOWN, "port %u is down", port->number);
+        return refuse(ENETDOWN, "port %u is %s", port->number,
+                      port->state == IBV_PORT_DOWN ? "down" : "not yet active");
     if (is_partitioned(mad, &mad->path.destination, mad->path.destination_lid))
         return 0;
     if (!subnet_connects(&gsi.adapter->hca, mad->path.source_lid, mad->path.destination_lid))
@@ -236,7 +238,8 @@ static void dispatch(const struct mad *mad)
         port_tally(port, COUNTER_RECEIVE_ERRORS, 1);
         return;
     }
-    bool down = port->state != IBV_PORT_ACTIVE && header.management_class == UMAD_CLASS_CM;
+    bool down = mad->destination_qp == GSI_QP_NUMBER && port->state != IBV_PORT_ACTIVE &&
+                !port_activate_by_packet(port);
     if (down || is_partitioned(mad, &mad->path.source, mad->path.source_lid)) {
         port_tally(port, COUNTER_RECEIVE_DISCARDS, 1);
         return;
@@ -256,7 +259,7 @@ static enum counter check_packet(const struct port *port, const struct packet *p
         return COUNTER_RECEIVE_ERRORS;
     if (packet->destination_qp == SMI_QP_NUMBER)
         return port->lid ? COUNTER_COUNT : COUNTER_RECEIVE_DISCARDS;
-    if (port->state != IBV_PORT_ACTIVE)
+    if (port->state < IBV_PORT_ARMED)
         return COUNTER_RECEIVE_DISCARDS;
     if (packet->qkey != GSI_QKEY)
         return COUNTER_BAD_QKEY;

@@ -7,6 +7,7 @@
 #include "core/subnet.h"
 #include "device/askers.h"
 #include "device/signpost.h"
+#include "device/wire.h"
 #include "diagnostics/explain.h"
 #include "os/claim.h"
 #include "os/fd.h"
@@ -29,6 +30,25 @@ static struct service_name name_of(uint16_t lid, const struct mad_service *servi
     return name;
 }
 
+/* A RoCE port has no LID, so its names have one that follows from its place. */
+static uint16_t lid_of(const struct port *port)
+{
+    return port->lid ? port->lid
+                     : (uint16_t)((port->device->index * MAX_PORTS + port->number) << SUBNET_LMC);
+}
+
+uint32_t mad_transaction_prefix(struct hca *hca)
+{
+    return hca->node << 16 | ++adapter_of(hca)->mad_agents;
+}
+
+/* A response from another host arrives in any process, and only its transaction ID tells whose. */
+static uint32_t asker_of(const struct mad *mad, const struct mad_header *header)
+{
+    uint32_t node = askers_find(&services.askers, mad);
+    return node || mad->source_node ? node : (uint32_t)(header->transaction_id >> 48);
+}
+
 struct mad_service mad_service_of(const uint8_t mad[MAD_SIZE])
 {
     uint32_t oui_bit = 8 * offsetof(struct umad_vendor_packet, oui);
@@ -39,13 +59,15 @@ struct mad_service mad_service_of(const uint8_t mad[MAD_SIZE])
 int mad_service_claim(const struct port *port, const struct mad_service *service,
                       struct mad_service_claim *claim)
 {
-    const struct hca *hca = port->device->hca;
-    const struct service_name name = name_of(port->lid, service);
+    struct hca *hca = port->device->hca;
+    const struct service_name name = name_of(lid_of(port), service);
     claim->claim = claim_take(hca->settings.fabric, name.text);
     claim->signpost = claim->claim < 0 ? claim->claim : signpost_raise(hca, name.text);
     int error = claim->signpost;
-    if (error >= 0)
+    if (error >= 0) {
+        wire_expect_packets(adapter_of(hca));
         return 0;
+    }
     mad_service_release(claim);
     return error != -EADDRINUSE ? error
                                 : refuse(EADDRINUSE, "another agent serves class %#x on port %u",
@@ -73,8 +95,8 @@ static bool pass_on(struct gsi_agent *agent, const struct mad *mad)
     if ((mad->addressed && mad->source_node != hca->node) || mad_header_decode(&header, mad->bytes))
         return false;
     const struct mad_service service = mad_service_of(mad->bytes);
-    uint16_t lid = gsi_is_for_elsewhere(mad) ? mad->path.destination_lid : port->lid;
-    int node = mad_is_response(&header) ? (int)askers_find(&services.askers, mad)
+    uint16_t lid = gsi_is_for_elsewhere(mad) ? mad->path.destination_lid : lid_of(port);
+    int node = mad_is_response(&header) ? (int)asker_of(mad, &header)
                                         : signpost_follow(hca, lid, name_of(lid, &service).text);
     /* Not taking it would answer that nobody serves its class. */
     if (node < 0) {

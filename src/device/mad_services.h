@@ -30,3 +30,6 @@ void mad_service_note_request(const struct mad *mad);
 /* Sends `message` as gsi_send() would the bytes of `mad`, in RMPP segments if it is `segmented`. */
 int mad_send_message(struct mad *mad, const uint8_t *message, uint32_t length, bool segmented,
                      uint32_t node);
+
+/* The upper half of the transaction IDs of a new agent's requests. */
+uint32_t mad_transaction_prefix(struct hca *hca);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/modify.h"
 #include "device/control.h"
 #include "device/mad_services.h"
 #include "device/members.h"
@@ -15,6 +16,9 @@
 
 /* No packet is for this QP. It marks what management_announce sends. */
 #define ANNOUNCEMENT QPN_UNKNOWN
+
+/* Outside a cluster a process starts with active ports, whatever the others have been told. */
+static bool knows_states;
 
 static struct hca *hca_of(const struct mad *mad)
 {
@@ -67,6 +71,11 @@ static void serve_subnet_management(const struct mad *mad, const struct mad_head
             explain("a directed route leads nowhere");
         return;
     }
+    if (!subnet_spans_cluster(hca) && sma_sets_state(header, answer.bytes)) {
+        if (!knows_states && !is_second_hand(mad))
+            sma_presume_state(arrival.port, header, answer.bytes);
+        knows_states = true;
+    }
     uint16_t status = arrival.port->device->switch_size
                           ? switch_serve(&arrival, header, answer.bytes)
                           : sma_serve(arrival.port, header, answer.bytes);
@@ -94,6 +103,8 @@ static bool pass_to_host(const struct mad *mad, uint32_t host)
 static void serve_performance(const struct mad *mad, const struct mad_header *header)
 {
     struct port *arrival = addressee(mad);
+    if (arrival->state != IBV_PORT_ACTIVE && !port_activate_by_packet(arrival))
+        return;
     const struct port *port = pma_subject(arrival, header, mad->bytes);
     bool is_own = port && port->place.host == gsi_port_of(mad)->place.host;
     if (port && port->place.host && !is_own && pass_to_host(mad, port->place.host))
@@ -151,10 +162,12 @@ static bool receive(struct gsi_agent *agent, const struct mad *mad)
 void management_start(struct adapter *adapter)
 {
     static struct gsi_agent agent;
+    if (!hca_is_iwarp(&adapter->hca))
+        mad_services_start();
     if (adapter->hca.settings.link != LINK_IB)
         return;
+    knows_states = false;
     members_forget();
-    mad_services_start();
     agent = (struct gsi_agent){
         .management_class = GSI_ANY_CLASS, .stands_in = true, .receive = receive};
     gsi_register(&agent);

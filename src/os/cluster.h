@@ -46,6 +46,7 @@ struct cluster_port {
     atomic_bool has_pkeys, has_description; /* Each is released after what it stands for. */
     /* How often each has happened, so that no process misses one. */
     _Atomic uint32_t downs, pkey_counter_resets, qkey_counter_resets;
+    _Atomic uint8_t early_state; /* INIT or ARMED, while the link is held short of ACTIVE. */
     uint16_t pkeys[16];
     char description[64]; /* Of the device, kept with its first port. */
 };

@@ -2,4 +2,4 @@
 #include "os/layout.h"
 
 /* Raise it with any change to what another process reads. tests/unit/layout.c notices most. */
-const uint32_t fabric_layout = 8;
+const uint32_t fabric_layout = 9;

@@ -1,4 +1,4 @@
-"""The InfiniBand diagnostic tools, and other users of libibumad, with --link ib."""
+"""The InfiniBand diagnostic tools, and other users of libibumad, mostly with --link ib."""
 
 import os
 import re
@@ -133,6 +133,37 @@ def test_port_state_reaches_other_processes(host, senders):
     senders[0].wait_for_output(f"event {port_active}")
 
 
+# Prints its port's state whenever that has changed.
+WATCH_STATE = """
+import time
+from pyverbs.cq import CQ
+from pyverbs.device import Context
+from pyverbs.pd import PD
+from pyverbs.qp import QP, QPInitAttr
+
+context = Context(name="softhca0")
+cq = CQ(context, 1)
+qp, last = QP(PD(context), QPInitAttr(scq=cq, rcq=cq)), None
+for _ in range(6000):
+    state = context.query_port(1).state
+    if state != last:
+        print("state", last := state, flush=True)
+    time.sleep(0.01)
+"""
+
+
+def test_a_port_goes_through_init_and_armed(host, senders):
+    watcher = host.start(["/usr/bin/python3", "-c", WATCH_STATE], IB)
+    states = ["4"]
+    for order, name, state in (("down", "Initialize", "2"), ("arm", "Armed", "3"),
+                               ("active", "Active", "4")):
+        wait_until(lambda: re.findall("[2-4]", watcher.stdout) == states, f"the states {states}")
+        assert "event 9" not in senders[0].stdout
+        assert fields(ask(host, f"ibportstate -D 0 1 {order}"))["LinkState"] == name
+        states.append(state)
+    senders[0].wait_for_output("event 10\nevent 9")
+
+
 def test_group_is_listed_while_it_has_a_member(host):
     member = host.start(f"stdbuf -oL mckey -m 239.1.2.3 -b {host.address}", IB)
     member.wait_for_output("joined dgid")
@@ -148,8 +179,61 @@ def test_perftest_joins_through_the_administrator(host):
         assert process.explanations == []
 
 
-def test_roce_has_no_management_files(host):
-    assert "umad" not in ask(host, "ls /dev/infiniband", "")
+@pytest.mark.parametrize("link, nodes", [("ib", "issm0 umad0"), ("roce", "umad0"), ("iwarp", "")])
+def test_management_nodes_of_each_link(host, link, nodes):
+    listed = ask(host, "ls /dev/infiniband", f"--link {link}").split()
+    assert [name for name in listed if name[:4] in ("issm", "umad")] == nodes.split()
+
+
+def test_roce_has_no_qp0(host):
+    assert "needs --link ib" in host.start("smpquery -D nodeinfo 0").wait(255).explanations[0]
+
+
+# With an address, asks there by a Get. Otherwise answers each Get, to where it came from.
+VENDOR_AGENT = """
+import ctypes, socket, struct, sys
+umad = ctypes.CDLL("libibumad.so.3")
+VENDOR_CLASS, GET, RESPONSE, GRH = 0x09, 1, 0x81, 32
+port = umad.umad_open_port(None, 0)
+start, asks = umad.umad_size(), len(sys.argv) > 1
+methods = None if asks else (ctypes.c_long * 2)(1 << GET)
+agent = umad.umad_register(port, VENDOR_CLASS, 1, 0, methods)
+assert agent >= 0
+buffer = ctypes.create_string_buffer(start + 256)
+
+def receive():
+    assert umad.umad_recv(port, buffer, ctypes.byref(ctypes.c_int(256)), 50000) == agent
+    assert umad.umad_status(buffer) == 0
+
+if asks:
+    struct.pack_into(">4B4xQ", buffer, start, 1, VENDOR_CLASS, 1, GET, 7)
+    umad.umad_set_addr(buffer, 0, 1, 0, 0x80010000)
+    assert umad.umad_send(port, agent, buffer, 256, 0, 0) != 0, "RoCE needs a GRH"
+    gids = "/sys/class/infiniband/softhca0/ports/1/gids/"
+    index = next(i for i in range(32) if ":ffff:c633:" in open(gids + str(i)).read())
+    struct.pack_into("2B2x16s", buffer, GRH, 1, index,
+                     socket.inet_pton(socket.AF_INET6, "::ffff:" + sys.argv[1]))
+    assert umad.umad_send(port, agent, buffer, 256, 2000, 20) == 0
+    receive()
+    print(struct.unpack_from(">H", buffer, start + 4)[0], buffer[start + 24:start + 29].decode())
+while not asks:
+    receive()
+    buffer[start + 3], buffer[start + 24:start + 29] = RESPONSE, b"hello"
+    struct.pack_into(">I", buffer, 24, 0x80010000)
+    assert umad.umad_send(port, agent, buffer, 256, 0, 0) == 0
+"""
+
+
+def test_qp1_on_roce_within_a_host_and_between_hosts(two_hosts):
+    """Each host's UDP port is first opened by a bystander, which has to pass the MADs on."""
+    near, far = two_hosts
+    agent = ["/usr/bin/python3", "-c", VENDOR_AGENT]
+    for each in two_hosts:
+        each.serve("rping -s", ready=serves)
+    assert near.run([*agent, far.address]).stdout.split() == ["12", "\0" * 5]
+    far.serve(agent, ready=lambda host: "/mad/" in host.proc_net("unix"))
+    for asker in two_hosts:
+        assert asker.run([*agent, far.address]).stdout.split() == ["0", "hello"]
 
 
 # One agent sends another the first segments of many messages, then the last of two of them.

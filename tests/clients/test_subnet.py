@@ -69,6 +69,29 @@ def test_a_disabled_port_stays_down(host):
     assert re.findall(r"IBV_EVENT_PORT_(\w+)", events) == ["ERR", "ACTIVE"] * 2
 
 
+def test_only_subnet_management_reaches_a_port_in_init(host):
+    """An armed port sends no data either, but the first packet to reach it activates it."""
+    state = "softhca on host2 ibstat | grep State:"
+    refused = "! ibportstate 8 1 {} >/dev/null 2>&1".format
+    init, armed, by_hand, by_packet, events = sections(host, "", [
+        f"""softhca on host2 stdbuf -oL ibv_asyncwatch >events &
+            eventually sh -c 'softhca top --once --interval 1 | grep -q asyncwatch'
+            {refused("arm")} && ibportstate 8 1 down >&2 && {refused("active")} && {state}
+            iblinkinfo -l; smpquery nodedesc 8; perfquery -t 20 8 2>&1 || true""",
+        f"""ibportstate 8 1 arm >&2; {state}
+            softhca on host2 perfquery -t 20 4 2>&1 || true""",
+        f"ibportstate 1 2 active >&2; {state}",
+        f"""serve host2 ibv_rc_pingpong -n 3
+            ibportstate 1 2 down >&2; ibportstate 1 2 arm >&2; {state}
+            ibv_rc_pingpong -n 3 host2; {state}""",
+        """eventually sh -c '[ $(grep -c PORT_ events) = 4 ]'; cat events"""])
+    assert re.search("State: Initializing.*Initialize/ *LinkUp.*host2.*failed", init, re.S)
+    assert re.search("State: Armed.*port 1 is not yet active", armed, re.S)
+    assert "State: Active" in by_hand
+    assert re.search("State: Armed.*3 iters.*State: Active", by_packet, re.S)
+    assert re.findall(r"IBV_EVENT_PORT_(\w+)", events) == ["ERR", "ACTIVE"] * 2
+
+
 def test_verbs_by_lid_and_multicast_cross_the_switch(host):
     output = run_cluster(host, "--link ib --hosts 3", """
         for kind in rc uc ud srq xsrq; do

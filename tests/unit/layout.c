@@ -20,7 +20,7 @@
 static void shared_sizes_are_those_of_the_layout(void **state)
 {
     (void)state;
-    assert_int_equal(fabric_layout, 8);
+    assert_int_equal(fabric_layout, 9);
     assert_int_equal(sizeof(struct greeting), 24);
     assert_int_equal(sizeof(struct ring_memory), 262656);
     assert_int_equal(sizeof(struct packet_record), 40);

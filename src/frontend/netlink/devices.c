@@ -116,7 +116,8 @@ static int find_chardev(const struct netlink_request *request, const struct devi
         *found =
             (struct chardev){"", INFINIBAND_MAJOR, UVERBS_MINOR + unit,
                              settings_abi_version(settings), settings_adapter(settings)->driver_id};
-    } else if ((umad || strcmp(type, "issm") == 0) && settings->link == LINK_IB) {
+    } else if (umad ? !hca_is_iwarp(request->hca)
+                    : strcmp(type, "issm") == 0 && settings->link == LINK_IB) {
         const struct port *port = named_port(request, device);
         if (!port)
             return -EINVAL;

@@ -50,10 +50,10 @@ static bool each_uverbs(struct sysfs_place *place, uint32_t n, char name[SYSFS_N
     return select_device(place, n) && sysfs_name_member(name, "uverbs", n);
 }
 
-/* Only InfiniBand has management. */
+/* InfiniBand and RoCE have QP1, and only InfiniBand has a subnet manager. */
 static bool select_managed_port(struct sysfs_place *place, uint32_t n)
 {
-    if (!select_device(place, 0) || place->device->hca->settings.link != LINK_IB)
+    if (!select_device(place, 0) || hca_is_iwarp(place->device->hca))
         return false;
     place->port = hca_port(place->device->hca, n);
     if (!place->port)
@@ -70,7 +70,7 @@ static bool each_umad(struct sysfs_place *place, uint32_t n, char name[SYSFS_NAM
 
 static bool each_issm(struct sysfs_place *place, uint32_t n, char name[SYSFS_NAME_SIZE])
 {
-    return select_managed_port(place, n) && sysfs_name_member(name, "issm", n);
+    return select_managed_port(place, n) && place->port->lid && sysfs_name_member(name, "issm", n);
 }
 
 static int show_port_number(const struct sysfs_place *place, char *text)

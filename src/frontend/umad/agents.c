@@ -3,11 +3,13 @@
 
 #include <string.h>
 
-static int check_request(const struct ib_user_mad_reg_req2 *request)
+static int check_request(const struct port *port, const struct ib_user_mad_reg_req2 *request)
 {
     uint8_t class = request->mgmt_class;
     if (request->qpn > GSI_QP_NUMBER || (class && request->qpn != mad_qp_of_class(class)))
         return refuse(EINVAL, "class %#x does not use QP %u", class, request->qpn);
+    if (request->qpn == SMI_QP_NUMBER && !port->lid)
+        return refuse(EPROTONOSUPPORT, "a RoCE port has no QP0: subnet management needs --link ib");
     if (request->rmpp_version > UMAD_RMPP_VERSION ||
         (request->rmpp_version && class && !rmpp_data_offset(class)))
         return refuse(EINVAL, "class %#x has no RMPP of version %u", class, request->rmpp_version);
@@ -21,7 +23,7 @@ static int register_agent(struct umad_file *file, struct ib_user_mad_reg_req2 *r
     uint32_t id = 0;
     while (id < MAX_AGENTS && file->agents[id].registered)
         id++;
-    int error = id < MAX_AGENTS ? check_request(request)
+    int error = id < MAX_AGENTS ? check_request(file->port, request)
                                 : refuse(ENOMEM, "a file has at most %d agents", MAX_AGENTS);
     if (error)
         return error;
@@ -29,7 +31,7 @@ static int register_agent(struct umad_file *file, struct ib_user_mad_reg_req2 *r
         .registered = true,
         .uses_rmpp = request->rmpp_version != 0,
         .qp_number = (uint8_t)request->qpn,
-        .transaction_prefix = file->hca->node << 16 | ++adapter_of(file->hca)->mad_agents,
+        .transaction_prefix = mad_transaction_prefix(file->hca),
         .service = {request->mgmt_class, request->mgmt_class_version,
                     mad_class_has_oui(request->mgmt_class) ? request->oui : 0},
         .claim = {-1, -1},

@@ -69,6 +69,7 @@ static void deliver(struct umad_file *file, int agent, const struct mad *mad,
 {
     const struct path *path = &mad->path;
     int pkey_index = port_find_pkey(file->port, mad->pkey);
+    int gid_index = port_find_gid(file->port, &path->destination);
     struct ib_user_mad_hdr header = {
         .id = (uint32_t)agent,
         .qpn = htobe32(mad->source_qp),
@@ -76,6 +77,7 @@ static void deliver(struct umad_file *file, int agent, const struct mad *mad,
         .sl = path->service_level,
         .path_bits = port_path_bits(file->port, path->destination_lid),
         .grh_present = path->global,
+        .gid_index = (uint8_t)(gid_index < 0 ? 0 : gid_index),
         .hop_limit = path->hop_limit,
         .traffic_class = path->traffic_class,
         .flow_label = htobe32(path->flow_label),

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "device/network.h"
 #include "diagnostics/explain.h"
 #include "wire/bytes.h"
 
@@ -19,6 +20,7 @@ struct umad_request {
     uint8_t bytes[];
 };
 
+/* On RoCE this finds the route, and may give up the lock while it waits for the next hop. */
 static int address(const struct umad_file *file, const struct ib_user_mad_hdr *header,
                    struct mad *mad)
 {
@@ -38,14 +40,16 @@ static int address(const struct umad_file *file, const struct ib_user_mad_hdr *h
     if (header->pkey_index >= PKEY_TABLE_SIZE)
         return refuse(EINVAL, "P_Key index %u is beyond the table", header->pkey_index);
     *mad = (struct mad){
-        .source_qp = file->agents[header->id].qp_number,
         .destination_qp = be32toh(header->qpn) & QPN_MASK,
         .qkey = qkey_to_send(be32toh(header->qkey), GSI_QKEY),
         .pkey = port->pkeys[header->pkey_index],
         .device_index = (uint8_t)port->device->index,
         .port_number = port->number,
     };
-    return port_resolve(port->device, &ah, &mad->path);
+    if (!port->lid)
+        device_refresh(port->device);
+    int error = port_resolve(port->device, &ah, &mad->path);
+    return error || port->lid ? error : network_resolve(port, header->gid_index, &mad->path);
 }
 
 static void umad_request_free(struct umad_request *request)
@@ -111,8 +115,12 @@ static int stamp(struct umad_request *request, const struct umad_agent *agent)
 int umad_send_message(struct umad_file *file, const struct ib_user_mad_hdr *header,
                       const uint8_t *bytes, size_t length)
 {
+    struct mad mad;
+    int error = address(file, header, &mad);
     if (header->id >= MAX_AGENTS || !file->agents[header->id].registered)
         return refuse(EIO, "there is no agent %u", header->id);
+    if (error)
+        return error;
     const struct umad_agent *agent = &file->agents[header->id];
     bool segmented = agent->uses_rmpp && rmpp_is_active(bytes);
     if (segmented ? length < rmpp_data_offset(bytes[1]) || length > RMPP_MESSAGE_MAX
@@ -128,8 +136,9 @@ int umad_send_message(struct umad_file *file, const struct ib_user_mad_hdr *head
     request->segmented = segmented;
     request->length = (uint32_t)length;
     memcpy(request->bytes, bytes, length);
-    int error = address(file, header, &request->mad);
-    if (!error && !(error = stamp(request, agent)))
+    request->mad = mad;
+    request->mad.source_qp = agent->qp_number;
+    if (!(error = stamp(request, agent)))
         transmit(request);
     if (error || !request->header.timeout_ms)
         free(request);

@@ -17,8 +17,8 @@ static int find_port(uint32_t unit, struct port **port)
     int error = device_get(&hca);
     if (error)
         return error;
-    *port = hca->settings.link == LINK_IB ? hca_port(hca, unit) : NULL;
-    return *port ? 0 : refuse(ENXIO, "there is no InfiniBand port for unit %u", unit);
+    *port = hca_is_iwarp(hca) ? NULL : hca_port(hca, unit);
+    return *port ? 0 : refuse(ENXIO, "there is no InfiniBand or RoCE port for unit %u", unit);
 }
 
 /* Returns the program's descriptor. */
@@ -174,6 +174,8 @@ static int issm_open(uint32_t unit, void **state)
     int error = find_port(unit, &port);
     if (error)
         return error;
+    if (!port->lid)
+        return refuse(ENXIO, "a RoCE port has no subnet manager");
     int fd = REAL(open)("/dev/null", O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return refuse_errno("opening /dev/null");

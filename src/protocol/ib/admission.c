@@ -3,6 +3,7 @@
 
 #include "core/fault.h"
 #include "core/flow.h"
+#include "core/modify.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
 #include "protocol/ib/dc.h"
@@ -57,8 +58,9 @@ bool admission_check(struct qp *qp, const struct packet *packet)
                                            : ", and must reach RTR before anything is sent to it");
         return discard(qp->port, COUNTER_RECEIVE_DISCARDS);
     }
-    if (unlikely(qp->port->state != IBV_PORT_ACTIVE)) {
-        cause_set("the port of QP %#x in pid %d is down", qp->number, getpid());
+    if (unlikely(qp->port->state != IBV_PORT_ACTIVE) && !port_activate_by_packet(qp->port)) {
+        cause_set("the port of QP %#x in pid %d is %s", qp->number, getpid(),
+                  qp->port->state == IBV_PORT_INIT ? "in INIT" : "down");
         return discard(qp->port, COUNTER_RECEIVE_DISCARDS);
     }
     if (unlikely(qp->hca->faults) &&

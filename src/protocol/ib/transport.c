@@ -24,7 +24,8 @@ enum send_result route_send(struct route *route, struct packet *packet, struct b
     if (unlikely(route->paced) && !route_pace(route, packet))
         return SEND_BLOCKED;
     if (unlikely(route->port->state != IBV_PORT_ACTIVE)) {
-        cause_set("port %u is down", route->port->number);
+        cause_set("port %u is %s", route->port->number,
+                  route->port->state == IBV_PORT_DOWN ? "down" : "not yet active");
         link = NULL;
     }
     enum send_result result = unlikely(!link) ? SEND_LOST

@@ -128,10 +128,10 @@ static void offer_path(struct query *query, const struct port *source,
         query_offer(query, (const uint8_t *)&path);
 }
 
-static const struct port *active_port(const struct query *query, uint32_t index)
+static const struct port *linked_port(const struct query *query, uint32_t index)
 {
     const struct port *port = query_port(query, index);
-    return port && port->state == IBV_PORT_ACTIVE ? port : NULL;
+    return port && port->state != IBV_PORT_DOWN ? port : NULL;
 }
 
 /* So that asking for one path does not cost as much as asking for all. */
@@ -150,9 +150,9 @@ uint8_t query_paths(struct query *query)
     query->kind = &kind;
     uint32_t limit = subnet_index_limit(query->hca);
     for (uint32_t from = 0; from < limit; from++) {
-        const struct port *source = active_port(query, from);
+        const struct port *source = linked_port(query, from);
         for (uint32_t to = 0; source && may_start_at(query, source) && to < limit; to++) {
-            const struct port *destination = active_port(query, to);
+            const struct port *destination = linked_port(query, to);
             if (destination)
                 offer_path(query, source, destination);
         }

@@ -75,22 +75,55 @@ void sma_port_info(const struct port *port, uint8_t info[SMP_DATA_SIZE])
     put_speed(&attr, info);
 }
 
-/* A link that is told to go down trains again and, with its subnet ready, is active at once. */
-bool sma_read_states(const uint8_t info[SMP_DATA_SIZE], enum ibv_port_state states[2])
+/* IBA 7.2. A link that is told to poll trains again, and the subnet activates it at once. One that
+ * is told to go down trains too, and then waits in INIT for whoever told it. */
+bool sma_read_states(const uint8_t info[SMP_DATA_SIZE], enum ibv_port_state current,
+                     enum ibv_port_state states[2])
 {
     uint8_t state = info[STATE] & 0xf, physical = info[PHYSICAL_STATE] >> 4;
-    bool disables = physical == PHYSICAL_DISABLED;
-    bool enables = !disables && (state != IBV_PORT_NOP || physical == PHYSICAL_POLLING);
-    states[0] = disables || state == IBV_PORT_DOWN ? IBV_PORT_DOWN : IBV_PORT_NOP;
-    states[1] = enables ? IBV_PORT_ACTIVE : IBV_PORT_NOP;
-    return state <= IBV_PORT_ACTIVE && physical <= PHYSICAL_LINK_UP;
+    states[0] = states[1] = IBV_PORT_NOP;
+    if (state > IBV_PORT_ACTIVE || physical > PHYSICAL_LINK_UP)
+        return false;
+    if (physical == PHYSICAL_DISABLED || physical == PHYSICAL_POLLING) {
+        states[0] = IBV_PORT_DOWN;
+        states[1] = physical == PHYSICAL_POLLING ? IBV_PORT_ACTIVE : IBV_PORT_NOP;
+        return true;
+    }
+    if (state == IBV_PORT_NOP || state == current)
+        return true;
+    if (state == IBV_PORT_DOWN)
+        states[0] = IBV_PORT_DOWN;
+    states[1] = state == IBV_PORT_DOWN ? IBV_PORT_INIT : state;
+    return state == IBV_PORT_DOWN || (state != IBV_PORT_INIT && state == current + 1);
+}
+
+bool sma_sets_state(const struct mad_header *header, const uint8_t mad[MAD_SIZE])
+{
+    const uint8_t *info = mad + offsetof(struct umad_smp, data);
+    return header->method == UMAD_METHOD_SET && header->attribute == UMAD_SM_ATTR_PORT_INFO &&
+           (info[STATE] & 0xf || info[PHYSICAL_STATE] >> 4);
+}
+
+static struct port *subject_of(struct port *port, uint32_t modifier)
+{
+    return (uint8_t)modifier ? device_port(port->device, (uint8_t)modifier) : port;
+}
+
+void sma_presume_state(struct port *port, const struct mad_header *header,
+                       const uint8_t mad[MAD_SIZE])
+{
+    struct port *subject = subject_of(port, header->attribute_modifier);
+    const uint8_t *info = mad + offsetof(struct umad_smp, data);
+    if (subject && subject->state == IBV_PORT_ACTIVE && (info[STATE] & 0xf) == IBV_PORT_ARMED)
+        port_set_state(subject, IBV_PORT_INIT);
 }
 
 static uint16_t set_port_info(struct port *port, const uint8_t *info)
 {
     enum ibv_port_state states[2];
     if (get_be16(info + LID) != port->lid || (info[LMC] & 7) != port->lmc ||
-        memcmp(info + GID_PREFIX, port->gids[0].gid.raw, 8) != 0 || !sma_read_states(info, states))
+        memcmp(info + GID_PREFIX, port->gids[0].gid.raw, 8) != 0 ||
+        !sma_read_states(info, port->state, states))
         return UMAD_STATUS_INVALID_ATTR_VALUE;
     port_modify(port, &(struct port_change){.state = states[0]});
     port_modify(port, &(struct port_change){
@@ -102,8 +135,7 @@ static uint16_t set_port_info(struct port *port, const uint8_t *info)
 
 static uint16_t serve_port_info(struct port *port, bool set, uint32_t modifier, uint8_t *data)
 {
-    uint8_t number = (uint8_t)modifier;
-    struct port *subject = number ? device_port(port->device, number) : port;
+    struct port *subject = subject_of(port, modifier);
     if (!subject)
         return UMAD_STATUS_INVALID_ATTR_VALUE;
     uint16_t status = set ? set_port_info(subject, data) : 0;

@@ -22,6 +22,15 @@ void sma_port_info(const struct port *port, uint8_t info[SMP_DATA_SIZE]);
 
 void sma_put_link_state(uint8_t info[SMP_DATA_SIZE], enum ibv_port_state state, uint8_t physical);
 
-/* The states that a Set of PortInfo takes a port through, each of which may be IBV_PORT_NOP.
- * Returns false if it names one that does not exist. */
-bool sma_read_states(const uint8_t info[SMP_DATA_SIZE], enum ibv_port_state states[2]);
+/* The states that a Set of PortInfo takes a port through from `current`, each of which may be
+ * IBV_PORT_NOP. Returns false if it asks for one that cannot follow. */
+bool sma_read_states(const uint8_t info[SMP_DATA_SIZE], enum ibv_port_state current,
+                     enum ibv_port_state states[2]);
+
+/* Whether a MAD is a Set of PortInfo that names a state, logical or physical. */
+bool sma_sets_state(const struct mad_header *header, const uint8_t mad[MAD_SIZE]);
+
+/* For such a Set, where the port's state is only a default: if it arms the port, that was in INIT.
+ */
+void sma_presume_state(struct port *port, const struct mad_header *header,
+                       const uint8_t mad[MAD_SIZE]);

@@ -50,6 +50,12 @@ bool switch_carry(struct smp_arrival *arrival, uint16_t source_lid, const struct
            subnet_connects(arrival->port->device->hca, source_lid, arrival->port->lid);
 }
 
+/* A fault that is injected into this process's port is not the link's. */
+static enum ibv_port_state link_state(const struct port *peer)
+{
+    return peer->state == IBV_PORT_DOWN && !peer->no_carrier ? IBV_PORT_ACTIVE : peer->state;
+}
+
 /* Both ends of a link show the same, apart from their addresses and from which end is disabled. */
 void switch_port_info(struct hca *hca, uint8_t number, uint8_t info[SMP_DATA_SIZE])
 {
@@ -61,7 +67,7 @@ void switch_port_info(struct hca *hca, uint8_t number, uint8_t info[SMP_DATA_SIZ
     uint8_t physical = disabled           ? PHYSICAL_DISABLED
                        : peer->no_carrier ? PHYSICAL_POLLING
                                           : PHYSICAL_LINK_UP;
-    sma_put_link_state(info, peer->no_carrier ? IBV_PORT_DOWN : IBV_PORT_ACTIVE, physical);
+    sma_put_link_state(info, link_state(peer), physical);
 }
 
 /* IBA 14.2.5.4 */
@@ -86,7 +92,8 @@ static uint16_t serve_port_info(const struct smp_arrival *arrival, bool set, uin
     struct hca *hca = arrival->port->device->hca;
     enum ibv_port_state states[2];
     if (number > subnet_switch_size(hca) ||
-        (set && (number == 0 || !sma_read_states(data, states))))
+        (set && (number == 0 ||
+                 !sma_read_states(data, link_state(subnet_port(hca, number - 1U)), states))))
         return UMAD_STATUS_INVALID_ATTR_VALUE;
     for (size_t i = 0; set && i < ARRAY_SIZE(states); i++)
         if (states[i] != IBV_PORT_NOP)
