@@ -350,8 +350,9 @@ static void exchange(void)
             uint32_t size = ring_record_size(record, staged.position);
             shift_psn(record, -1);
             /* The rest of a long payload is whatever the ring holds. */
-            trial_step(BYTES(STEP_RECORD, 0), (struct bytes){(uint8_t *)record + STAMP_SIZE,
-                                                             min_u32(size, 128) - STAMP_SIZE});
+            uint32_t kept = min_u32(size, max_u32(record_payload_offset(record->flags), 128));
+            trial_step(BYTES(STEP_RECORD, 0),
+                       (struct bytes){(uint8_t *)record + STAMP_SIZE, kept - STAMP_SIZE});
             staged.position += size;
         }
         if (!stopped)

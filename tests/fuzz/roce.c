@@ -2,7 +2,7 @@
  *
  * Targets: src/wire/headers.c src/wire/icrc.c src/transport/roce/receive.c src/core/responder.c
  * Targets: src/protocol/ib/admission.c src/protocol/ib/responder.c src/protocol/ib/datagrams.c
- * Targets: src/protocol/ib/re*.c src/protocol/ib/congestion.c
+ * Targets: src/protocol/ib/re*.c src/protocol/ib/congestion.c src/protocol/ib/dc_*.c
  * Wraps: buffer_read system_now system_random inbox_read local_forward
  * Short pass: 5000 runs */
 #include <stdlib.h>

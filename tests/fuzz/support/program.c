@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "../../support/qp_setup.h"
+#include "../../support/dc_setup.h"
 #include "core/multicast.h"
 #include "core/xrc.h"
 #include "diagnostics/explain.h"
@@ -11,6 +11,7 @@
 #define DEPTH     16
 #define FIRST_PSN (PSN_MASK - 2)
 #define QKEY      0x11111111
+#define DC_KEY    0x2222222222222222
 #define REMOTE    (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
 const union ibv_gid program_group = {.raw = {[10] = 0xff, 0xff, 239, 0, 0, 1}};
@@ -27,7 +28,7 @@ static void create_qp(struct program *program, enum program_qp which, struct qp_
     init.pd = program->pd;
     init.send_cq = init.receive_cq = program->cq;
     init.cap = (struct ibv_qp_cap){DEPTH, DEPTH, 2, 2, 0};
-    init.signal_all = true;
+    init.signal_all = init.allows_dc = true;
     fuzz_require(qp_create(program->context, &init, &program->qps[which]) == 0);
 }
 
@@ -60,6 +61,11 @@ void program_start(struct program *program, struct context *context, uint8_t opt
         return;
     create_qp(program, QP_UC, (struct qp_init){.type = IBV_QPT_UC});
     create_qp(program, QP_UD, (struct qp_init){.type = IBV_QPT_UD});
+    if (options & WITH_DC) {
+        create_qp(program, QP_DC_INITIATOR, (struct qp_init){.type = QPT_DC_INITIATOR});
+        create_qp(program, QP_DC_TARGET,
+                  (struct qp_init){.type = QPT_DC_TARGET, .srq = program->srq, .dc_key = DC_KEY});
+    }
     if (!(options & WITH_XRC))
         return;
     struct xrcd *xrcd;
@@ -69,12 +75,16 @@ void program_start(struct program *program, struct context *context, uint8_t opt
     create_qp(program, QP_XRC_TARGET, (struct qp_init){.type = IBV_QPT_XRC_RECV, .xrcd = xrcd});
 }
 
+enum program_qp program_peer_of(enum program_qp which)
+{
+    if (which == QP_XRC_SEND || which == QP_DC_INITIATOR)
+        return which + 1;
+    return which == QP_XRC_TARGET || which == QP_DC_TARGET ? which - 1 : which;
+}
+
 static uint32_t peer_qp_number(const struct program *program, enum program_qp which)
 {
-    enum program_qp other = which == QP_XRC_SEND     ? QP_XRC_TARGET
-                            : which == QP_XRC_TARGET ? QP_XRC_SEND
-                                                     : which;
-    return program->qps[other]->number + program->peer_distance;
+    return program->qps[program_peer_of(which)]->number + program->peer_distance;
 }
 
 static void move(struct qp *qp, enum ibv_qp_state state)
@@ -145,7 +155,11 @@ void program_connect(struct program *program, uint8_t options, const struct hca 
         if (which == QP_UD || !program->qps[which])
             continue;
         attr.dest_qp_num = peer_qp_number(program, which);
-        start_connected(program->qps[which], &attr, options);
+        if (which >= QP_DC_INITIATOR)
+            fuzz_require(dc_setup_walk(modify, program->qps[which], which == QP_DC_TARGET, &attr) ==
+                         0);
+        else
+            start_connected(program->qps[which], &attr, options);
     }
 }
 
@@ -211,11 +225,18 @@ static void post_send(struct program *program, struct qp *qp, struct bytes actio
     aim(program, &wr, bytes_take(&action, 1) % AREAS, length);
     struct request_objects objects = {.mw = program->window,
                                       .mr = program->areas[AREA_WINDOWED].mr};
+    struct ah way;
     if (qp->init.type == IBV_QPT_UD) {
         objects.ah = flags & SEND_MULTICAST ? program->group_ah : program->ah;
         wr.wr.ud.remote_qpn =
             flags & SEND_MULTICAST ? QPN_MULTICAST : peer_qp_number(program, QP_UD);
         wr.wr.ud.remote_qkey = QKEY;
+    } else if (qp->init.type == QPT_DC_INITIATOR) {
+        way = *program->ah;
+        way.path.traffic_class = flags & SEND_OTHER_WAY;
+        objects.ah = &way;
+        objects.dc_number = peer_qp_number(program, QP_DC_INITIATOR);
+        objects.dc_key = DC_KEY ^ (flags & SEND_WRONG_KEY);
     } else if (program->xrc_srq) {
         wr.qp_type.xrc.remote_srqn = program->xrc_srq->number + program->peer_distance;
     }
@@ -298,7 +319,9 @@ void program_poll(struct program *program)
 void program_stop(struct program *program)
 {
     for (enum program_qp which = 0; which < PROGRAM_QPS; which++)
-        if (program->qps[which])
+        if (program->qps[which] && which == QP_DC_TARGET)
+            qp_enter(program->qps[which], IBV_QPS_ERR, 0);
+        else if (program->qps[which])
             move(program->qps[which], IBV_QPS_ERR);
     program_poll(program);
     for (uint32_t i = 0; i < program->work_count; i++)

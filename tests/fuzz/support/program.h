@@ -15,6 +15,8 @@ enum program_qp {
     QP_UD,
     QP_XRC_SEND,
     QP_XRC_TARGET,
+    QP_DC_INITIATOR,
+    QP_DC_TARGET,
     PROGRAM_QPS,
 };
 
@@ -26,6 +28,7 @@ enum program_option {
     WITH_FEW_RETRIES = 1 << 4,
     WITH_LARGE_MTU = 1 << 5,
     WITH_RTR_ONLY = 1 << 6,
+    WITH_DC = 1 << 7,
 };
 
 /* Each is followed by a byte for the QP, and then by what is listed. A place is a byte for the
@@ -41,6 +44,8 @@ enum action {
 
 #define LENGTH_LARGE   0x8000 /* In a place: the rest of the length counts eights. */
 #define SEND_MULTICAST 0x80   /* With enum ibv_send_flags. */
+#define SEND_OTHER_WAY 0x40   /* The same. On DC: to the same target, by another path. */
+#define SEND_WRONG_KEY 0x20
 
 struct program {
     struct context *context;
@@ -61,6 +66,9 @@ struct program {
 };
 
 extern const union ibv_gid program_group;
+
+/* Which QP of the other program this one talks to. */
+enum program_qp program_peer_of(enum program_qp which);
 
 /* Makes the objects. `program` starts as zeros, and may be used again after program_stop. */
 void program_start(struct program *program, struct context *context, uint8_t options,

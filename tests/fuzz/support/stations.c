@@ -73,10 +73,32 @@ static void seed_retries(const struct medium *medium, uint8_t wait_step, uint8_t
     trial_end();
 }
 
+/* Runs to one target, the last with a wrong key. The first SEND finds no receive. */
+static void seed_dc_runs(const struct medium *medium, uint8_t wait_step)
+{
+    trial_begin(medium, WITH_DC | WITH_FEW_RETRIES, 0);
+    for (int i = 0; i < 2; i++) {
+        struct program *program = i ? &peer : &subject;
+        trial_send(program, QP_DC_INITIATOR, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, AREA_OPEN, 0);
+        trial_send(program, QP_DC_INITIATOR, IBV_WR_RDMA_READ, 300, AREA_OPEN, SEND_OTHER_WAY);
+        trial_send(program, QP_DC_INITIATOR, IBV_WR_SEND, 520, AREA_OPEN, 0);
+        trial_send(program, QP_DC_INITIATOR, IBV_WR_RDMA_WRITE, 8, AREA_OPEN, SEND_WRONG_KEY);
+    }
+    medium->exchange();
+    trial_receive(&peer, QP_DC_TARGET, AREA_INBOX, 600);
+    for (int i = 0; i < 4; i++) {
+        trial_step(BYTES(wait_step), NO_BYTES);
+        medium->exchange();
+    }
+    trial_end();
+}
+
 void stations_seed(const struct medium *medium, uint8_t wait_step)
 {
     for (enum program_qp qp = 0; qp < QP_XRC_TARGET; qp++)
         trial_seed_operations(medium, qp, 0);
+    trial_seed_operations(medium, QP_DC_INITIATOR, 0);
+    seed_dc_runs(medium, wait_step);
     seed_retries(medium, wait_step, 0, 3);
     seed_retries(medium, wait_step, WITH_FEW_RETRIES, 1);
     for (unsigned option = 1; option <= WITH_RTR_ONLY; option *= 2)

@@ -127,7 +127,7 @@ static void request(struct program *from, enum program_qp qp, enum ibv_wr_opcode
                     enum area_kind area)
 {
     struct program *to = from == &subject ? &peer : &subject;
-    enum program_qp receiver = qp == QP_XRC_SEND ? QP_XRC_TARGET : qp;
+    enum program_qp receiver = program_peer_of(qp);
     uint8_t operation = opcode_facts[opcode].operation;
     bool is_word = operation_is_atomic(operation) || operation == OPERATION_ATOMIC_WRITE;
     if (area == AREA_WINDOWED)
@@ -146,7 +146,7 @@ static void request(struct program *from, enum program_qp qp, enum ibv_wr_opcode
 
 void trial_seed_operations(const struct medium *medium, enum program_qp qp, uint8_t options)
 {
-    uint8_t program_options = qp == QP_XRC_SEND ? WITH_XRC : 0;
+    uint8_t program_options = qp == QP_XRC_SEND ? WITH_XRC : qp == QP_DC_INITIATOR ? WITH_DC : 0;
     trial_begin(medium, program_options, options);
     uint32_t opcodes = subject.qps[qp]->opcodes;
     trial_end();
