@@ -83,10 +83,7 @@ static int add_specification(struct flow *flow, const uint8_t *bytes)
     return refuse(EOPNOTSUPP, "the device does not steer by specifications of type %#x", head.type);
 }
 
-/* Linux takes no more, for any device. */
-#define MAX_SPECIFICATIONS 10
-
-static int check_attr(const struct qp *qp, const struct ibv_flow_attr *attr)
+int flow_check(const struct qp *qp, const struct ibv_flow_attr *attr)
 {
     if (qp->init.type != IBV_QPT_RAW_PACKET)
         return refuse(EOPNOTSUPP, "only a raw packet QP takes flows, and QP %#x is %s", qp->number,
@@ -94,9 +91,9 @@ static int check_attr(const struct qp *qp, const struct ibv_flow_attr *attr)
     if (attr->flags & ~(uint32_t)IBV_FLOW_ATTR_FLAGS_DONT_TRAP || attr->comp_mask)
         return refuse(EOPNOTSUPP,
                       "of a flow's flags, only IBV_FLOW_ATTR_FLAGS_DONT_TRAP is supported");
-    if (attr->num_of_specs > MAX_SPECIFICATIONS)
-        return refuse(EINVAL, "a flow has at most %d specifications, not %u", MAX_SPECIFICATIONS,
-                      attr->num_of_specs);
+    if (attr->num_of_specs > FLOW_MAX_SPECIFICATIONS)
+        return refuse(EINVAL, "a flow has at most %d specifications, not %u",
+                      FLOW_MAX_SPECIFICATIONS, attr->num_of_specs);
     if (attr->type > IBV_FLOW_ATTR_SNIFFER)
         return refuse(EINVAL, "there is no flow type %u", attr->type);
     if (attr->type != IBV_FLOW_ATTR_NORMAL && attr->type != IBV_FLOW_ATTR_SNIFFER && attr->flags)
@@ -126,7 +123,7 @@ static int install(struct hca *hca, struct flow *flow)
 
 int flow_create(struct qp *qp, const struct ibv_flow_attr *attr, struct flow **result)
 {
-    int error = check_attr(qp, attr);
+    int error = flow_check(qp, attr);
     if (error)
         return error;
     struct flow *flow = object_create(qp->object.context, OBJECT_FLOW, sizeof(*flow));

@@ -5,6 +5,12 @@
 
 struct flow; /* It begins with a struct object. */
 
+/* Linux takes no more, for any device. */
+#define FLOW_MAX_SPECIFICATIONS 10
+
+/* The checks of flow_create that need no look at the specifications. */
+int flow_check(const struct qp *qp, const struct ibv_flow_attr *attr);
+
 /* The specifications follow `attr` in memory, as for ibv_create_flow. */
 int flow_create(struct qp *qp, const struct ibv_flow_attr *attr, struct flow **flow);
 

@@ -321,13 +321,15 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct reque
     return 0;
 }
 
-int qp_post_failure(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+int qp_post_failure(struct qp *qp, uint64_t wr_id, uint8_t opcode, enum ibv_wc_status status)
 {
     int error = check_room(qp);
     if (error)
         return error;
-    request_doom(qp, begin_request(qp, wr_id, IBV_WR_SEND, 0), status);
+    struct request *request = begin_request(qp, wr_id, IBV_WR_SEND, 0);
+    request_doom(qp, request, status);
     enqueue(qp, NULL);
+    request->opcode = opcode;
     return 0;
 }
 

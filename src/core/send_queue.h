@@ -98,8 +98,9 @@ struct request_objects {
 int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr,
                  const struct request_objects *objects);
 
-/* Enqueues a request that will complete with `status` and the current cause. */
-int qp_post_failure(struct qp *qp, uint64_t wr_id, enum ibv_wc_status status);
+/* Enqueues a request that will complete with `status` and the current cause. `opcode` only names
+ * it. */
+int qp_post_failure(struct qp *qp, uint64_t wr_id, uint8_t opcode, enum ibv_wc_status status);
 
 /* Settles that a request will fail, for the current cause, once it is the oldest. */
 COLD void request_doom(struct qp *qp, struct request *request, enum ibv_wc_status status);

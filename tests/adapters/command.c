@@ -64,6 +64,49 @@ TEST(mlx4_context_has_the_layout_of_its_version, 0)
     assert_int_equal(words[newest ? 6 : 4], 0xeeeeeeee);
 }
 
+TEST(mlx4_context_is_of_version_3_for_a_provider_that_has_room_for_no_more, 0)
+{
+    struct {
+        struct ib_uverbs_get_context_resp shared;
+        struct mlx4_ib_alloc_ucontext_resp_v3 driver;
+    } answer;
+    uint8_t *ring =
+        mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint32_t made[4];
+    struct ib_uverbs_create_cq shared = {(uintptr_t)made, .cqe = 3, .comp_channel = -1};
+    struct mlx4_ib_create_cq driver = {(uintptr_t)ring, (uintptr_t)ring + RING_BYTES - 8};
+    uint8_t request[sizeof(shared) + sizeof(driver)];
+    int fd = open_uverbs();
+
+    assert_ok(get_context(fd, &answer, sizeof(answer)));
+    assert_int_equal(answer.driver.qp_tab_size, 32768);
+    assert_int_equal(answer.driver.bf_reg_size, 512);
+    assert_int_equal(answer.driver.bf_regs_per_page, 8);
+
+    /* Such a provider knows only completions of 32 bytes, whose last has the owner bit. */
+    memcpy(mempcpy(request, &shared, sizeof(shared)), &driver, sizeof(driver));
+    assert_ok(
+        send_command(fd, IB_USER_VERBS_CMD_CREATE_CQ, request, sizeof(request), sizeof(made)));
+    for (uint32_t i = 0; i < 8; i++)
+        assert_int_equal(ring[32 * i + 31], i < 4 ? MLX4_CQE_OWNER_MASK : 0);
+}
+
+TEST(both_find_no_object_to_destroy_by_an_unknown_handle, 0)
+{
+    create_srq(a, 1);
+    create_qp(a, IBV_QPT_RC);
+    uint32_t *const handles[] = {&a->pd->handle, &a->region.mr->handle, &a->send_cq->handle,
+                                 &a->srq->handle, &a->qp->handle};
+
+    for (size_t i = 0; i < COUNT(handles); i++)
+        *handles[i] += 1000;
+    assert_int_equal(ibv_dealloc_pd(a->pd), ENOENT);
+    assert_int_equal(ibv_dereg_mr(a->region.mr), ENOENT);
+    assert_int_equal(ibv_destroy_cq(a->send_cq), ENOENT);
+    assert_int_equal(ibv_destroy_srq(a->srq), ENOENT);
+    assert_int_equal(ibv_destroy_qp(a->qp), ENOENT);
+}
+
 TEST(mlx4_xrc_domain_has_a_number_for_older_providers, 0)
 {
     uint32_t response[3] = {0xee, 0xee, 0xee};
@@ -263,7 +306,8 @@ TEST(both_check_handles, 0)
     uint32_t handles[] = {a->send_cq->handle, 12345, UINT32_MAX};
 
     for (size_t i = 0; i < COUNT(handles); i++)
-        assert_int_equal(send_command(fd, IB_USER_VERBS_CMD_DEALLOC_PD, &handles[i], 4, 0), EINVAL);
+        assert_int_equal(send_command(fd, IB_USER_VERBS_CMD_DEALLOC_PD, &handles[i], 4, 0),
+                         i == 0 ? EINVAL : ENOENT);
     assert_int_equal(send_command(fd, IB_USER_VERBS_CMD_DEALLOC_PD, &a->pd->handle, 4, 0), EBUSY);
     assert_non_null(strstr(captured_stderr(), "no PD of this context has the handle 12345"));
 

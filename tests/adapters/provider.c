@@ -160,18 +160,10 @@ TEST(both_full_cq_overruns, 0)
     assert_ptr_equal(expect_event(a, IBV_EVENT_CQ_ERR).element.cq, a->send_cq);
 }
 
-TEST(both_refuse_what_they_do_not_report, 0)
+TEST(both_need_no_preparation_for_a_fork, 0)
 {
-    struct ibv_device_attr_ex attr;
-    struct ibv_qp_init_attr raw = {.send_cq = a->send_cq,
-                                   .recv_cq = a->recv_cq,
-                                   .cap = a->init.cap,
-                                   .qp_type = IBV_QPT_RAW_PACKET};
-
-    assert_ok(ibv_query_device_ex(a->context, NULL, &attr));
-    assert_int_equal(attr.odp_caps.general_caps | attr.max_dm_size | attr.raw_packet_caps, 0);
-    assert_refused(ibv_reg_mr(a->pd, a->memory, 64, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-    assert_refused(ibv_create_qp(a->pd, &raw), EOPNOTSUPP);
+    assert_int_equal(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+    assert_ok(ibv_fork_init());
 }
 
 TEST(both_grant_the_sizes_that_they_report, 0)

@@ -38,17 +38,25 @@ static struct ibv_qp *try_qp(struct side *side, enum ibv_qp_type type, uint32_t 
     return ibv_create_qp_ex(side->context, &init);
 }
 
+static void expect_object(enum feature feature, const void *object)
+{
+    expect_feature(feature, object);
+    if (!object && (errno != 0 || has(ERRNO_ON_REFUSAL)))
+        assert_int_equal(errno, EOPNOTSUPP);
+    errno = 0;
+}
+
 TEST(each_feature_is_granted_unless_the_adapter_lacks_it, IB)
 {
     struct ibv_qp *extended = try_qp(a, IBV_QPT_RC, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
 
     expect_feature(WR_API, extended && ibv_qp_to_qp_ex(extended));
-    expect_feature(UC_QPS, try_qp(a, IBV_QPT_UC, 0));
-    expect_feature(UD_QPS, try_qp(a, IBV_QPT_UD, 0));
+    expect_object(UC_QPS, try_qp(a, IBV_QPT_UC, 0));
+    expect_object(UD_QPS, try_qp(a, IBV_QPT_UD, 0));
     if (variant_has(ROCE))
-        expect_feature(RAW_QPS, try_qp(a, IBV_QPT_RAW_PACKET, 0));
-    expect_feature(WINDOWS, ibv_alloc_mw(a->pd, IBV_MW_TYPE_1));
-    expect_feature(PAGING, ibv_reg_mr(a->pd, a->memory, 8, IBV_ACCESS_ON_DEMAND));
+        expect_object(RAW_QPS, try_qp(a, IBV_QPT_RAW_PACKET, 0));
+    expect_object(WINDOWS, ibv_alloc_mw(a->pd, IBV_MW_TYPE_1));
+    expect_object(PAGING, ibv_reg_mr(a->pd, a->memory, 8, IBV_ACCESS_ON_DEMAND));
     expect_feature(NULL_REGIONS, ibv_alloc_null_mr(a->pd));
     expect_feature(PARENT_DOMAINS, ibv_alloc_td(a->context, &(struct ibv_td_init_attr){0}));
     expect_feature(EXTENDED_CQS,

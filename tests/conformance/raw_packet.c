@@ -252,7 +252,8 @@ TEST(malformed_rule_is_refused_and_a_rule_holds_its_qp, ROCE)
     rule.attr.port = 1;
     rule.attr.num_of_specs = 11;
     assert_refused(ibv_create_flow(a->qp, &rule.attr), EINVAL);
-    expect_explanation("at most 10");
+    if (has(OWN_REFUSALS))
+        expect_explanation("at most 10");
     rule.attr.num_of_specs = 1;
     rule.specs[0] = 0x7f; /* The type. */
     assert_null(ibv_create_flow(a->qp, &rule.attr));
@@ -287,6 +288,63 @@ TEST(hashing_qp_has_no_receive_queue_and_a_wq_change_needs_a_mask, ROCE)
     assert_refused(ibv_create_qp_ex(a->context, &init), EINVAL);
     assert_ok(ibv_destroy_qp(qp));
     assert_ok(ibv_destroy_rwq_ind_table(init.rwq_ind_tbl));
+}
+
+static struct ibv_wq *new_work_queue(struct side *side, uint32_t first_slot, uint32_t max_sge)
+{
+    struct ibv_wq *wq = ibv_create_wq(
+        side->context, &(struct ibv_wq_init_attr){
+                           .max_wr = 16, .max_sge = max_sge, .pd = side->pd, .cq = side->recv_cq});
+    struct ibv_sge sge = {.length = SLOT, .lkey = side->region.lkey};
+    struct ibv_recv_wr *bad, wr = {.sg_list = &sge, .num_sge = 1};
+
+    assert_non_null(wq);
+    assert_ok(ibv_modify_wq(
+        wq, &(struct ibv_wq_attr){.attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY}));
+    for (wr.wr_id = first_slot; wr.wr_id < first_slot + 16; wr.wr_id++) {
+        sge.addr = side->base + wr.wr_id * SLOT;
+        assert_ok(ibv_post_wq_recv(wq, &wr, &bad));
+    }
+    return wq;
+}
+
+/* With this key, the hash's lowest bit is the lowest of the destination port. */
+TEST(hashing_qp_spreads_frames_over_work_queues_that_its_table_holds, BOTH | ROCE)
+{
+    need(WORK_QUEUES);
+    uint8_t key[40] = {[5] = 0x02};
+    struct ibv_wq *wqs[] = {new_work_queue(a, 0, 1), new_work_queue(a, 16, 8)};
+    struct ibv_qp_init_attr_ex init = {
+        .qp_type = IBV_QPT_RAW_PACKET,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH,
+        .pd = a->pd,
+        .rwq_ind_tbl =
+            ibv_create_rwq_ind_table(a->context, &(struct ibv_rwq_ind_table_init_attr){1, wqs, 0}),
+        .rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, sizeof(key), key, IBV_RX_HASH_DST_PORT_UDP},
+    };
+
+    create_qp_ex(a, &init);
+    struct ibv_flow *flow = steer(a, rule_for(1, 0));
+
+    create_qp(b, IBV_QPT_RAW_PACKET);
+    advance_to(b, IBV_QPS_RTS);
+    for (uint16_t port = 0; port < 8; port++) {
+        uint32_t length = transmit(b, (struct frame){.mac = 1, .port = port});
+        struct ibv_wc wc = expect_recv(a, IBV_WC_SUCCESS);
+
+        assert_int_equal(wc.wr_id, port % 2 * 16 + port / 2);
+        assert_memory_equal(a->memory + wc.wr_id * SLOT, b->memory, length);
+    }
+    assert_ok(ibv_modify_wq(
+        wqs[1], &(struct ibv_wq_attr){.attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_ERR}));
+    assert_int_equal(expect_recv(a, IBV_WC_WR_FLUSH_ERR).wr_id, 20);
+    assert_ok(ibv_destroy_flow(flow));
+    assert_int_equal(ibv_destroy_wq(wqs[0]), EBUSY);
+    assert_int_equal(ibv_destroy_rwq_ind_table(init.rwq_ind_tbl), EBUSY);
+    destroy_qp(a);
+    assert_ok(ibv_destroy_rwq_ind_table(init.rwq_ind_tbl));
+    for (size_t i = 0; i < COUNT(wqs); i++)
+        assert_ok(ibv_destroy_wq(wqs[i]));
 }
 
 TEST(infiniband_port_has_no_raw_packet_qps, LIDS)

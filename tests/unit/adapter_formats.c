@@ -30,7 +30,7 @@ static uint8_t *random_entry(uint64_t *seed, uint32_t length)
 static void expect_sound(const struct send_work *work, uint32_t length)
 {
     assert_ptr_equal(work->wr.sg_list, work->sges);
-    assert_in_range(work->wr.num_sge, 0, min_u32(MAX_SGE, length / sizeof(struct ibv_sge)));
+    assert_in_range(work->wr.num_sge, 0, min_u32(WORK_MAX_SGE, length / sizeof(struct ibv_sge)));
 }
 
 static void mlx4_sends_stay_within_their_entry(void **state)

@@ -35,7 +35,7 @@ int command_destroy_ah(struct call *call)
     const struct ib_uverbs_destroy_ah *request = call->request;
     struct uverbs_object *object = handle_find(call->file, OBJECT_AH, request->ah_handle);
     if (!object)
-        return -ENOENT;
+        return handle_absence(call->file, request->ah_handle);
     ah_destroy(container_of(object->core, struct ah, object));
     handle_destroy(object);
     return 0;

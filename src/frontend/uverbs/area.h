@@ -29,6 +29,15 @@ static inline const uint8_t *area_view(const struct ring_area *area, size_t offs
     return scratch;
 }
 
+static inline void area_read(const struct ring_area *area, size_t offset, void *destination,
+                             size_t length)
+{
+    if (likely(area->pin->plain))
+        memcpy(destination, area->bytes + offset, length);
+    else
+        area_copy(area, offset, destination, length, false);
+}
+
 static inline void area_write(const struct ring_area *area, size_t offset, const void *source,
                               size_t length)
 {

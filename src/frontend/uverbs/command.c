@@ -17,6 +17,10 @@ struct command {
     {                                                                                              \
         "ibv_" #name, command_##name, SIZE(name), response_size                                    \
     }
+#define EXTENDED(name, response_size)                                                              \
+    {                                                                                              \
+        "ibv_" #name, command_##name, SIZE(ex_##name), response_size                               \
+    }
 #define ANSWERED(name) COMMAND(name, SIZE(name##_resp))
 
 static const struct command plain_commands[] = {
@@ -65,6 +69,17 @@ static const struct command extended_commands[] = {
     [IB_USER_VERBS_EX_CMD_CREATE_QP] = {"ibv_create_qp_ex", command_create_qp_ex,
                                         offsetof(struct ib_uverbs_ex_create_qp, rwq_ind_tbl_handle),
                                         SIZE(ex_create_qp_resp)},
+    [IB_USER_VERBS_EX_CMD_CREATE_FLOW] = ANSWERED(create_flow),
+    [IB_USER_VERBS_EX_CMD_DESTROY_FLOW] = COMMAND(destroy_flow, 0),
+    [IB_USER_VERBS_EX_CMD_CREATE_WQ] = {"ibv_create_wq", command_create_wq,
+                                        offsetof(struct ib_uverbs_ex_create_wq, create_flags),
+                                        SIZE(ex_create_wq_resp)},
+    [IB_USER_VERBS_EX_CMD_MODIFY_WQ] = {"ibv_modify_wq", command_modify_wq,
+                                        offsetof(struct ib_uverbs_ex_modify_wq, flags), 0},
+    [IB_USER_VERBS_EX_CMD_DESTROY_WQ] = EXTENDED(destroy_wq, SIZE(ex_destroy_wq_resp)),
+    [IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL] =
+        EXTENDED(create_rwq_ind_table, SIZE(ex_create_rwq_ind_table_resp)),
+    [IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL] = EXTENDED(destroy_rwq_ind_table, 0),
 };
 
 /* Where the parts of a command lie in the program's memory: the shared one, then the driver's. */
@@ -162,6 +177,8 @@ static int command_run(struct uverbs_file *file, const struct command *command,
 
     struct call call = {.file = file,
                         .request = request.parts[0],
+                        .request_address = layout->request.address,
+                        .request_length = layout->request.lengths[0],
                         .response = response.parts[0],
                         .response_length = layout->response.lengths[0],
                         .driver = {request.parts[1], response.parts[1], layout->request.lengths[1],
@@ -208,6 +225,14 @@ ssize_t command_write(struct uverbs_file *file, const void *buffer, size_t lengt
     if (!command || command->run != command_get_context || error != -EOPNOTSUPP)
         explain_call(command ? command->name : "write to uverbs", error);
     return error;
+}
+
+int call_read(const struct call *call, size_t offset, void *destination, size_t size)
+{
+    if (!range_contains(0, call->request_length, offset, size))
+        return refuse(EINVAL, "the command's %zu bytes end before its list does",
+                      call->request_length);
+    return size > 0 ? memory_read(0, destination, call->request_address + offset, size) : 0;
 }
 
 int driver_request(const struct driver_data *data, void *request, size_t size)

@@ -8,9 +8,11 @@
 
 struct call {
     struct uverbs_file *file;
-    const void *request;    /* Aligned, and filled up with zeros. */
-    void *response;         /* Zeroed, and as long as any command's. */
-    size_t response_length; /* How much of it the program has room for. */
+    const void *request;      /* Aligned, and filled up with zeros. */
+    uint64_t request_address; /* Where the program has it, with any list that follows it, */
+    size_t request_length;    /* and how long both are. */
+    void *response;           /* Zeroed, and as long as any command's. */
+    size_t response_length;   /* How much of it the program has room for. */
     struct driver_data driver;
 };
 
@@ -19,6 +21,9 @@ typedef int command_handler(struct call *call);
 
 /* Runs one command, without the lock. Returns `length`, or a negative errno once explained. */
 ssize_t command_write(struct uverbs_file *file, const void *buffer, size_t length);
+
+/* Reads from a list that follows the request. `offset` counts from the request's start. */
+int call_read(const struct call *call, size_t offset, void *destination, size_t size);
 
 /* Both drivers follow a new object's handle with the number by which the adapter knows it. */
 static inline void call_return_number(struct call *call, uint32_t number)
@@ -58,6 +63,16 @@ command_handler command_create_srq, command_create_xsrq, command_modify_srq, com
 /* qp_commands.c */
 command_handler command_create_qp, command_create_qp_ex, command_open_qp, command_destroy_qp,
     command_attach_mcast, command_detach_mcast;
+
+/* Destroys a QP or a work queue, and says how many of its events the program has read. */
+int queue_pair_destroy(struct uverbs_qp *qp, uint32_t *events_read);
+
+/* flow_commands.c */
+command_handler command_create_flow, command_destroy_flow;
+
+/* scaling.c */
+command_handler command_create_wq, command_modify_wq, command_destroy_wq,
+    command_create_rwq_ind_table, command_destroy_rwq_ind_table;
 
 /* qp_attributes.c */
 command_handler command_modify_qp, command_query_qp;

@@ -120,7 +120,7 @@ int command_destroy_cq(struct call *call)
     const struct ib_uverbs_destroy_cq *request = call->request;
     struct ib_uverbs_destroy_cq_resp *response = call->response;
     struct uverbs_cq *cq = handle_find(call->file, OBJECT_CQ, request->cq_handle);
-    int error = cq ? cq_destroy(core_cq(cq)) : -EINVAL;
+    int error = cq ? cq_destroy(core_cq(cq)) : handle_absence(call->file, request->cq_handle);
     if (error)
         return error;
     response->comp_events_reported = cq->notifications_read;

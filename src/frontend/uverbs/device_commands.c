@@ -1,6 +1,7 @@
 /* Commands about the context, the device and its ports. */
 #include <stdlib.h>
 
+#include "core/work_queue.h"
 #include "frontend/uverbs/command.h"
 #include "frontend/uverbs/events.h"
 
@@ -84,6 +85,32 @@ int command_query_device(struct call *call)
     return 0;
 }
 
+static void describe_raw_packets(const struct driver *driver, struct ibv_device_attr_ex *attr,
+                                 struct ib_uverbs_ex_query_device_resp *response)
+{
+    if (driver->qp_types & 1U << IBV_QPT_RAW_PACKET)
+        response->raw_packet_caps = attr->raw_packet_caps;
+    if (driver->map_wq)
+        work_queue_report(attr);
+    response->max_wq_type_rq = attr->max_wq_type_rq;
+    response->rss_caps = (struct ib_uverbs_rss_caps){
+        .supported_qpts = attr->rss_caps.supported_qpts,
+        .max_rwq_indirection_tables = attr->rss_caps.max_rwq_indirection_tables,
+        .max_rwq_indirection_table_size = attr->rss_caps.max_rwq_indirection_table_size};
+}
+
+static void describe_paging(const struct ibv_device_attr_ex *attr,
+                            struct ib_uverbs_ex_query_device_resp *response)
+{
+    const struct ibv_odp_caps *caps = &attr->odp_caps;
+    response->odp_caps =
+        (struct ib_uverbs_odp_caps){.general_caps = caps->general_caps,
+                                    .per_transport_caps = {caps->per_transport_caps.rc_odp_caps,
+                                                           caps->per_transport_caps.uc_odp_caps,
+                                                           caps->per_transport_caps.ud_odp_caps}};
+    response->xrc_odp_caps = attr->xrc_odp_caps;
+}
+
 int command_query_device_ex(struct call *call)
 {
     const struct ib_uverbs_ex_query_device *request = call->request;
@@ -99,6 +126,9 @@ int command_query_device_ex(struct call *call)
     response->device_cap_flags_ex = response->base.device_cap_flags;
     response->timestamp_mask = attr.completion_timestamp_mask & driver->timestamp_mask;
     response->hca_core_clock = response->timestamp_mask ? attr.hca_core_clock : 0;
+    describe_raw_packets(driver, &attr, response);
+    if (driver->paging)
+        describe_paging(&attr, response);
     if (driver->describe_device)
         driver->describe_device(&attr, &call->driver);
     return 0;

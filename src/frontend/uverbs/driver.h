@@ -40,6 +40,10 @@ struct uverbs_qp {
     struct work_ring sends, receives;
     struct ibv_qp_cap granted;
     bool rings_ready; /* The provider sets them up on the way from RESET to INIT. */
+    struct mr *oldest_tail, *newest_tail; /* For long_lists.c. */
+    bool is_work_queue;
+    uint32_t listings;              /* Of a work queue, in indirection tables. */
+    struct uverbs_hashing *hashing; /* NULL unless it spreads its frames over work queues. */
     int (*wr_complete)(struct ibv_qp_ex *qp); /* The provider's. */
 };
 
@@ -65,12 +69,14 @@ struct driver {
     bool stamps_always;      /* Its provider does not say which CQs need the time. */
     bool ignores_overrun;    /* A CQ can be made that overwrites its unread entries. */
     bool multicast;
+    bool paging;              /* Regions may be on demand. */
+    bool rich_flows;          /* Its flows can also match IPv6 headers, and tag or drop frames. */
     bool polls_without_lock;  /* Its provider does, so ibv_poll_cq runs under the adapter's. */
     uint32_t doorbell_pages;  /* What mmap() of the file reaches. An unused page costs nothing. */
     size_t cq_size;           /* Of its own structure that begins with a struct uverbs_cq. */
     size_t qp_size, srq_size; /* Likewise, or 0 if it has none. */
 
-    void (*describe_context)(const struct uverbs_file *file, struct driver_data *data);
+    void (*describe_context)(struct uverbs_file *file, struct driver_data *data);
     /* Optional. Refuses a context that the provider will ask for again, with fewer features. */
     int (*check_context)(const struct driver_data *data);
     /* Optional. Gives its part of the extended attributes. */
@@ -96,6 +102,10 @@ struct driver {
     void (*accept_srq)(struct uverbs_srq *srq, const struct srq *core, struct driver_data *data);
     /* Optional. Stands in for rings_modify_qp. */
     int (*modify_qp)(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int mask);
+    /* Optional, both or neither. As map_qp, for a work queue; and how a QP is to hash over such.
+     * The key may point into `data`. */
+    int (*map_wq)(struct uverbs_qp *queue, struct ibv_qp_cap *cap, const struct driver_data *data);
+    int (*read_hashing)(const struct driver_data *data, struct ibv_rx_hash_conf *conf);
     /* Optional. Moves the CQ to a new ring. */
     int (*resize_cq)(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 

@@ -140,9 +140,11 @@ void events_post_asynchronous(struct context *context, const struct event *event
 {
     struct uverbs_file *file = container_of(context, struct uverbs_file, context);
     void *subject = event->object ? event->object->owner : NULL;
+    bool of_work_queue = subject && event->object->kind == OBJECT_QP &&
+                         ((const struct uverbs_qp *)subject)->is_work_queue;
+    enum ibv_event_type type = of_work_queue ? IBV_EVENT_WQ_FATAL : event->type;
     if (file->events && !file->detached && (subject || !event->object))
-        post(file->events,
-             (struct letter){subject, event->type | (uint64_t)event->port << PORT_SHIFT});
+        post(file->events, (struct letter){subject, type | (uint64_t)event->port << PORT_SHIFT});
 }
 
 void events_post_completion(struct cq *cq)

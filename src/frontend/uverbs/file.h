@@ -62,6 +62,12 @@ void handle_drop_pin(struct uverbs_object *object, struct pin *pin);
 void *handle_find(const struct uverbs_file *file, enum object_kind kind, uint32_t handle);
 void *handle_find_core(const struct uverbs_file *file, enum object_kind kind, uint32_t handle);
 
+/* The error for destroying a handle that was not found: Linux tells one of another kind apart. */
+static inline int handle_absence(const struct uverbs_file *file, uint32_t handle)
+{
+    return table_get(&file->handles, handle) ? -EINVAL : -ENOENT;
+}
+
 static inline struct hca *file_hca(const struct uverbs_file *file)
 {
     return file->context.hca;

@@ -25,8 +25,9 @@ static int destroy_core(struct object *core)
 /* Each of these requests is the handle alone. */
 static int destroy(const struct call *call, enum object_kind kind)
 {
-    struct uverbs_object *object = handle_find(call->file, kind, *(const uint32_t *)call->request);
-    int error = object ? destroy_core(object->core) : -EINVAL;
+    uint32_t handle = *(const uint32_t *)call->request;
+    struct uverbs_object *object = handle_find(call->file, kind, handle);
+    int error = object ? destroy_core(object->core) : handle_absence(call->file, handle);
     if (!error)
         handle_destroy(object);
     return error;
@@ -52,7 +53,7 @@ int command_dealloc_pd(struct call *call)
 
 static int check_access(const struct call *call, uint32_t access)
 {
-    if (access & IBV_ACCESS_ON_DEMAND)
+    if (access & IBV_ACCESS_ON_DEMAND && !call->file->driver->paging)
         return refuse(EOPNOTSUPP, "the %s adapter has no on-demand paging",
                       call->file->driver->name);
     return 0;

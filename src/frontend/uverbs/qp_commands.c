@@ -3,7 +3,9 @@
 #include "core/uverbs_rules.h"
 #include "core/xrc.h"
 #include "frontend/uverbs/command.h"
+#include "frontend/uverbs/long_lists.h"
 #include "frontend/uverbs/rings.h"
+#include "frontend/uverbs/scaling.h"
 #include "frontend/uverbs/scan.h"
 
 static int check_request(const struct driver *driver, const struct ib_uverbs_ex_create_qp *request)
@@ -11,7 +13,8 @@ static int check_request(const struct driver *driver, const struct ib_uverbs_ex_
     if (request->qp_type >= 32 || !(driver->qp_types & 1U << request->qp_type))
         return refuse(EOPNOTSUPP, "the %s adapter has no QP of type %u", driver->name,
                       request->qp_type);
-    if (request->comp_mask || request->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+    if (request->comp_mask & ~IB_UVERBS_CREATE_QP_MASK_IND_TABLE ||
+        request->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
         return refuse(EOPNOTSUPP, "the %s adapter has no QP with flags %#x and comp_mask %#x",
                       driver->name, request->create_flags, request->comp_mask);
     if (request->max_send_wr > driver->max_qp_wr || request->max_recv_wr > driver->max_qp_wr ||
@@ -29,6 +32,8 @@ static int find_objects(const struct uverbs_file *file,
         return init->xrcd ? 0 : -EINVAL;
     }
     init->pd = handle_find_core(file, OBJECT_PD, request->pd_handle);
+    if (request->comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE)
+        return init->pd ? 0 : -EINVAL;
     init->send_cq = handle_find_core(file, OBJECT_CQ, request->send_cq_handle);
     if (!init->pd || !init->send_cq)
         return -EINVAL;
@@ -92,8 +97,9 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
                                    request->max_inline_data},
                            .signal_all = request->sq_sig_all,
                            .flags = request->create_flags};
+    bool hashes = request->comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE;
     int error = check_request(file->driver, request);
-    if (!error && file->driver->interpret_qp)
+    if (!error && file->driver->interpret_qp && !hashes)
         error = file->driver->interpret_qp(file, &init, &call->driver);
     if (!error)
         error = uverbs_check_create_qp(&init);
@@ -107,7 +113,9 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
         return -ENOMEM;
 
     struct qp *core = NULL;
-    if (init.type != IBV_QPT_XRC_RECV)
+    if (hashes)
+        error = hashing_join(call, qp, request->rwq_ind_tbl_handle, &init);
+    else if (init.type != IBV_QPT_XRC_RECV)
         error = map_rings(call, qp, &init);
     if (!error)
         error = qp_create(&file->context, &init, &core);
@@ -148,17 +156,25 @@ int command_open_qp(struct call *call)
     return finish(call, qp, error, core);
 }
 
+int queue_pair_destroy(struct uverbs_qp *qp, uint32_t *events_read)
+{
+    int error = qp->listings > 0 ? refuse(EBUSY, "an indirection table still lists the WQ")
+                                 : qp_destroy(core_qp(qp));
+    if (error)
+        return error;
+    long_lists_release(qp, true);
+    *events_read = qp->object.events_read;
+    handle_destroy(&qp->object);
+    return 0;
+}
+
 int command_destroy_qp(struct call *call)
 {
     const struct ib_uverbs_destroy_qp *request = call->request;
     struct ib_uverbs_destroy_qp_resp *response = call->response;
     struct uverbs_qp *qp = handle_find(call->file, OBJECT_QP, request->qp_handle);
-    int error = qp ? qp_destroy(core_qp(qp)) : -EINVAL;
-    if (error)
-        return error;
-    response->events_reported = qp->object.events_read;
-    handle_destroy(&qp->object);
-    return 0;
+    return qp ? queue_pair_destroy(qp, &response->events_reported)
+              : handle_absence(call->file, request->qp_handle);
 }
 
 /* The two requests have one layout. */

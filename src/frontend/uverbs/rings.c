@@ -5,6 +5,7 @@
 
 #include "core/responder.h"
 #include "diagnostics/explain.h"
+#include "frontend/uverbs/long_lists.h"
 
 #define RING_ALIGNMENT 16
 
@@ -62,6 +63,13 @@ static int post_bind(struct qp *qp, const struct send_work *work)
                                                   .by_verb = work->window_type == IBV_MW_TYPE_1});
 }
 
+static uint8_t opcode_of(const struct send_work *work, bool corrupt)
+{
+    if (corrupt || work->is_empty)
+        return IBV_WR_SEND;
+    return work->changes_key ? OPCODE_CHANGE_KEY : (uint8_t)work->wr.opcode;
+}
+
 /* The program's call has long returned, so what the core refuses becomes an error completion. */
 static void post_send(struct qp *qp, const struct send_work *work, bool corrupt)
 {
@@ -79,12 +87,13 @@ static void post_send(struct qp *qp, const struct send_work *work, bool corrupt)
         error = post_datagram(qp, work);
     else
         error = qp_post_send(qp, &work->wr, &(struct request_objects){.keyless = work->keyless});
-    if (unlikely(error) &&
-        qp_post_failure(qp, work->wr.wr_id, binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_QP_OP_ERR))
+    if (unlikely(error) && qp_post_failure(qp, work->wr.wr_id, opcode_of(work, corrupt),
+                                           binds ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_QP_OP_ERR))
         explain("QP %#x lost a request", qp->number);
 }
 
-static bool enqueue_sends(struct uverbs_qp *owner)
+/* Out of line, so that its large frame is gone before the requests run. */
+static OUT_OF_LINE bool enqueue_sends(struct uverbs_qp *owner)
 {
     struct uverbs_file *file = owner->object.file;
     struct qp *qp = core_qp(owner);
@@ -93,6 +102,8 @@ static bool enqueue_sends(struct uverbs_qp *owner)
 
     /* It is the ring that fills up for the program, so the core's slots are free once done. */
     qp->sq.freed = qp->sq.done;
+    if (unlikely(owner->oldest_tail))
+        long_lists_release(owner, false);
     uint32_t room = qp->attr.cap.max_send_wr - (qp->sq.posted - qp->sq.done);
     uint32_t count = 0;
     for (; count < room; count++) {
@@ -100,6 +111,8 @@ static bool enqueue_sends(struct uverbs_qp *owner)
         int taken = file->driver->take_send(owner, &work);
         if (taken == 0)
             break;
+        if (taken > 0 && unlikely(has_long_list(qp, &work)))
+            taken = long_list_fold(owner, &work);
         post_send(qp, &work, taken < 0);
     }
     if (count == room && qp->attr.cap.max_send_wr < owner->sends.depth)
@@ -173,6 +186,7 @@ int rings_modify_qp(struct uverbs_qp *qp, const struct ibv_qp_attr *attr, int ma
     enum ibv_qp_state state = core_qp(qp)->state;
     if (state == IBV_QPS_RESET) {
         qp->rings_ready = false;
+        long_lists_release(qp, true);
         qp->sends.position = qp->receives.position = 0;
     } else if (state == IBV_QPS_INIT) {
         qp->rings_ready = true;

@@ -101,7 +101,7 @@ int command_destroy_srq(struct call *call)
     const struct ib_uverbs_destroy_srq *request = call->request;
     struct ib_uverbs_destroy_srq_resp *response = call->response;
     struct uverbs_srq *srq = handle_find(call->file, OBJECT_SRQ, request->srq_handle);
-    int error = srq ? srq_destroy(core_srq(srq)) : -EINVAL;
+    int error = srq ? srq_destroy(core_srq(srq)) : handle_absence(call->file, request->srq_handle);
     if (error)
         return error;
     response->events_reported = srq->object.events_read;

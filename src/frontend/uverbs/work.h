@@ -5,10 +5,11 @@
 #include "core/receive_queue.h"
 
 #define WORK_MAX_INLINE 1024
+#define WORK_MAX_SGE    64 /* As many as fit the largest request. */
 
 struct send_work {
     struct ibv_send_wr wr; /* It names no ibv_* object, and its list is `sges`. */
-    struct ibv_sge sges[MAX_SGE];
+    struct ibv_sge sges[WORK_MAX_SGE];
     bool is_empty;    /* It does nothing but complete. */
     bool changes_key; /* `change` says what it does, and `wr` has only its ID and flags. */
     uint64_t keyless; /* As in struct request_objects. */

@@ -12,6 +12,10 @@
 /* A process has one adapter and so one provider. Set before the first context is wrapped. */
 static struct hca *hca;
 static struct ibv_context_ops provider;
+static struct ibv_wq *(*provider_create_wq)(struct ibv_context *context,
+                                            struct ibv_wq_init_attr *attr);
+static int (*provider_post_wq_recv)(struct ibv_wq *wq, struct ibv_recv_wr *wr,
+                                    struct ibv_recv_wr **bad);
 static struct ibv_cq_ex *(*provider_create_cq_ex)(struct ibv_context *context,
                                                   struct ibv_cq_init_attr_ex *attr);
 
@@ -161,26 +165,62 @@ static struct ibv_qp *wrap_create_qp_ex(struct ibv_context *context,
     return uverbs_wrap_qp(provider_create_qp_ex(context, attr), attr);
 }
 
-static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+/* What comes before a post to the receive ring of a QP or a work queue. It may fail by a fault. */
+static int begin_receiving(const struct ibv_context *context, uint32_t handle,
+                           const struct ibv_recv_wr *wr, struct uverbs_qp **qp)
 {
     hca_lock(hca);
-    struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
-    if (qp) {
-        rings_refill_qp(&core_qp(qp)->rq);
-        receive_queue_catch_up(&core_qp(qp)->rq, hca_control(hca));
+    *qp = find(context, OBJECT_QP, handle);
+    int error = 0;
+    if (*qp) {
+        struct receive_queue *queue = &core_qp(*qp)->rq;
+        rings_refill_qp(queue);
+        receive_queue_catch_up(queue, hca_control(hca));
+        error = try_receive_faults(queue, wr);
     }
-    int error = qp ? try_receive_faults(&core_qp(qp)->rq, wr) : 0;
     hca_unlock(hca);
-    if (error)
-        return *bad = wr, refuse_post("ibv_post_recv", error);
+    return error;
+}
 
-    int result = provider.post_recv(ibv_qp, wr, bad);
+static int finish_receiving(struct uverbs_qp *qp, int result)
+{
     if (qp) {
         hca_lock(hca);
         rings_flush_receives(qp);
         hca_unlock(hca);
     }
     return result;
+}
+
+static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    struct uverbs_qp *qp;
+    int error = begin_receiving(ibv_qp->context, ibv_qp->handle, wr, &qp);
+    if (error)
+        return *bad = wr, refuse_post("ibv_post_recv", error);
+    return finish_receiving(qp, provider.post_recv(ibv_qp, wr, bad));
+}
+
+static int wrap_post_wq_recv(struct ibv_wq *wq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+    struct uverbs_qp *queue;
+    int error = begin_receiving(wq->context, wq->handle, wr, &queue);
+    if (error)
+        return *bad = wr, refuse_post("ibv_post_wq_recv", error);
+    return finish_receiving(queue, provider_post_wq_recv(wq, wr, bad));
+}
+
+static struct ibv_wq *wrap_create_wq(struct ibv_context *context, struct ibv_wq_init_attr *attr)
+{
+    struct ibv_wq *wq = provider_create_wq(context, attr);
+    if (!wq)
+        return NULL;
+    hca_lock(hca);
+    if (!provider_post_wq_recv)
+        provider_post_wq_recv = wq->post_recv;
+    hca_unlock(hca);
+    wq->post_recv = wrap_post_wq_recv;
+    return wq;
 }
 
 static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
@@ -286,6 +326,22 @@ static int wrap_req_notify_cq(struct ibv_cq *ibv_cq, int solicited_only)
     return result;
 }
 
+/* A provider reads the clock from a page of the card with plain loads, which no page here can
+ * serve. */
+static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
+{
+    if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+        return refuse_post("ibv_query_rt_values_ex",
+                           refuse(EINVAL, "comp_mask %#x is unknown", values->comp_mask));
+    hca_lock(hca);
+    const struct uverbs_file *file = file_of(context);
+    if (file && values->comp_mask)
+        values->raw_clock =
+            (struct timespec){.tv_nsec = (long)(hca_now(hca) & file->driver->timestamp_mask)};
+    hca_unlock(hca);
+    return file ? 0 : EINVAL;
+}
+
 static void wrap(struct uverbs_file *file, struct ibv_context *context)
 {
     struct verbs_context *extended = verbs_get_ctx(context);
@@ -293,6 +349,7 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
     if (!hca) {
         hca = file_hca(file);
         provider = context->ops;
+        provider_create_wq = extended->create_wq;
         provider_create_cq_ex = extended->create_cq_ex;
         provider_create_qp_ex = extended->create_qp_ex;
     }
@@ -307,6 +364,9 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
     context->ops.poll_cq = file->driver->polls_without_lock ? poll_under_lock : wrap_poll_cq;
     context->ops.req_notify_cq = wrap_req_notify_cq;
     extended->create_cq_ex = wrap_create_cq_ex;
+    extended->create_wq = wrap_create_wq;
+    if (file->driver->timestamp_mask)
+        extended->query_rt_values = query_rt_values;
     extended->create_qp_ex = wrap_create_qp_ex;
 }
 

@@ -1,5 +1,6 @@
 /* What the device and its ports report: attributes, GIDs, P_Keys and the clock. */
-#include "frontend/verbs/scaling.h"
+#include "core/work_queue.h"
+#include "frontend/verbs/objects.h"
 
 /* The program's structure may be older and shorter than ours, or newer and longer. */
 static void copy_out(void *theirs, size_t their_size, const void *ours, size_t our_size)
@@ -14,7 +15,7 @@ static void query_device(struct ibv_context *context, void *attr, size_t size)
     struct hca *hca = context_lock(context);
     device_query(core_context(context)->device, &whole);
     hca_unlock(hca);
-    scaling_report(&whole);
+    work_queue_report(&whole);
     copy_out(attr, size, &whole, sizeof(whole));
 }
 

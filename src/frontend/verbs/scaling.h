@@ -1,5 +1,4 @@
-/* Work queues, indirection tables, and the QPs that hash over them. To the core, a work queue is a
- * raw packet QP that only receives. */
+/* Work queues, indirection tables, and the QPs that hash over them. */
 #pragma once
 
 #include "frontend/verbs/objects.h"
@@ -10,5 +9,4 @@ int scaling_join(struct user_qp *qp, const struct ibv_qp_init_attr_ex *attr, str
 /* With the lock held. Does nothing to a QP that does not hash. */
 void scaling_leave(struct user_qp *qp);
 
-void scaling_report(struct ibv_device_attr_ex *attr);
 void scaling_install(struct verbs_context *verbs);

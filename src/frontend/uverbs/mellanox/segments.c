@@ -89,8 +89,8 @@ static struct ibv_sge parse_pointer(const uint8_t *bytes)
 
 int segment_take_pointer(struct cursor *cursor, struct send_work *work)
 {
-    if (work->wr.num_sge == MAX_SGE)
-        return refuse(EINVAL, "the request has more than %u data segments", MAX_SGE);
+    if (work->wr.num_sge == WORK_MAX_SGE)
+        return refuse(EINVAL, "the request has more than %u data segments", WORK_MAX_SGE);
     struct ibv_sge sge = parse_pointer(cursor->bytes + cursor->offset);
     if (sge.length == 0)
         sge.length = LONGEST_SEGMENT;

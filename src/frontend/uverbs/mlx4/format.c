@@ -140,8 +140,7 @@ int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
     memcpy(&control, bytes, sizeof(control));
     uint32_t opcode = be32toh(control.owner_opcode) & OPCODE_MASK;
     uint32_t flags = be32toh(control.srcrb_flags);
-    struct cursor cursor = {bytes, sizeof(control),
-                            (control.fence_size & MLX4_SIZE_MASK) * SEGMENT_UNIT};
+    struct cursor cursor = {bytes, sizeof(control), mlx4_units(control.fence_size) * SEGMENT_UNIT};
     send_work_init(work, work_id(index, opcode));
     if (cursor.length == 0 || cursor.length > length)
         return refuse(EINVAL, "request %u of the send ring gives its size as %u bytes", index,
@@ -163,6 +162,12 @@ int mlx4_parse_send(const uint8_t *bytes, uint32_t length, uint32_t index,
         wr->invalidate_rkey = be32toh(control.imm);
     else
         wr->imm_data = control.imm;
+    /* On a raw packet QP, the solicited bit only asks for no ICRC. */
+    if (kind.type == IBV_QPT_RAW_PACKET)
+        wr->send_flags =
+            (wr->send_flags & ~IBV_SEND_SOLICITED) |
+            (flags & (MLX4_WQE_CTRL_IP_HDR_CSUM | MLX4_WQE_CTRL_TCP_UDP_CSUM) ? IBV_SEND_IP_CSUM
+                                                                              : 0);
     if (kind.type == IBV_QPT_XRC_SEND)
         wr->qp_type.xrc.remote_srqn = flags >> 8;
     return parse_segments(&cursor, kind, work);
@@ -172,6 +177,7 @@ static uint8_t format_receive(struct mlx4_cqe *entry, const struct ibv_wc *wc, b
 {
     entry->sl_vid = htobe16((uint16_t)(wc->sl << (16 - service_level_bits(ethernet))));
     entry->rlid = htobe16(wc->slid);
+    entry->status = htobe32(wc->wc_flags & IBV_WC_IP_CSUM_OK ? MLX4_CQE_STATUS_IPV4_CSUM_OK : 0);
     entry->g_mlpath_rqpn = htobe32((wc->wc_flags & IBV_WC_GRH ? COMPLETION_HAS_GRH : 0) |
                                    (uint32_t)wc->dlid_path_bits << 24 | wc->src_qp);
     if (wc->wc_flags & IBV_WC_WITH_INV) {

@@ -7,7 +7,15 @@
 #include "frontend/uverbs/mellanox/segments.h"
 
 #define MLX4_SIZE_MASK 0x3fU
-#define MLX4_MAX_WQE   (MLX4_SIZE_MASK * SEGMENT_UNIT)
+#define MLX4_MAX_WQE   1024U
+
+/* The size of a request, from the byte that has it below the fence bit. The provider lets a request
+ * fill a block of the largest size, and then carries into that bit. */
+static inline uint32_t mlx4_units(uint8_t fence_size)
+{
+    return fence_size == MLX4_WQE_CTRL_FENCE ? MLX4_MAX_WQE / SEGMENT_UNIT
+                                             : fence_size & MLX4_SIZE_MASK;
+}
 
 /* The provider takes a receive completion to be an XRC one if its QP number has this bit. */
 #define MLX4_XRC_TARGET (1U << 23)

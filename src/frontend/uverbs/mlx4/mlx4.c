@@ -19,8 +19,12 @@
 /* The blocks of a send ring that must stay unused, since the adapter may read that far ahead. */
 #define HEADROOM(log_stride) ((PREFETCH_BYTES >> (log_stride)) + 1)
 
-static void describe_context(const struct uverbs_file *file, struct driver_data *data)
+static void describe_context(struct uverbs_file *file, struct driver_data *data)
 {
+    /* Some providers accept version 4, yet leave room for the older answer, and keep to all else of
+     * version 3. */
+    if (data->response_length < sizeof(struct mlx4_ib_alloc_ucontext_resp))
+        file->version = min_u32(file->version, MLX4_IB_UVERBS_NO_DEV_CAPS_ABI_VERSION);
     if (file->version <= MLX4_IB_UVERBS_NO_DEV_CAPS_ABI_VERSION)
         *(struct mlx4_ib_alloc_ucontext_resp_v3 *)data->response =
             (struct mlx4_ib_alloc_ucontext_resp_v3){NODE_SIZE, BLUEFLAME_SIZE, BLUEFLAME_REGISTERS};
@@ -31,12 +35,29 @@ static void describe_context(const struct uverbs_file *file, struct driver_data 
                                                  mlx4_completion_size(file)};
 }
 
+static void describe_device(const struct ibv_device_attr_ex *attr, struct driver_data *data)
+{
+    *(struct mlx4_uverbs_ex_query_device_resp *)data->response =
+        (struct mlx4_uverbs_ex_query_device_resp){
+            .response_length = sizeof(struct mlx4_uverbs_ex_query_device_resp),
+            .rss_caps = {attr->rss_caps.rx_hash_fields_mask, attr->rss_caps.rx_hash_function}};
+}
+
 static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,
                    const struct driver_data *data)
 {
     struct mlx4_ib_create_srq request;
     int error = driver_request(data, &request, sizeof(request));
     return error ? error : mellanox_srq_map(srq, attr, request.buf_addr, request.db_addr);
+}
+
+/* What comes between a request's control segment and its data, but for an atomic's operands. */
+static uint32_t address_size(enum ibv_qp_type type)
+{
+    if (type == IBV_QPT_RAW_PACKET)
+        return 0;
+    return type == IBV_QPT_UD ? sizeof(struct mlx4_wqe_datagram_seg)
+                              : sizeof(struct mlx4_wqe_raddr_seg);
 }
 
 /* Grants what fits in one block, or more if it was asked for: a request may take several. */
@@ -56,12 +77,11 @@ static int size_sends(const struct mlx4_ib_create_qp *request, bool prefetch, en
                       count, cap->max_send_wr, headroom);
 
     uint32_t room = (1U << request->log_sq_stride) - (uint32_t)sizeof(struct mlx4_wqe_ctrl_seg) -
-                    (uint32_t)(type == IBV_QPT_UD ? sizeof(struct mlx4_wqe_datagram_seg)
-                                                  : sizeof(struct mlx4_wqe_raddr_seg));
+                    address_size(type);
     uint32_t headers = (uint32_t)(align_up(room, MLX4_INLINE_ALIGN) / MLX4_INLINE_ALIGN *
                                   sizeof(struct mlx4_wqe_inline_seg));
     cap->max_send_wr = count - headroom;
-    cap->max_send_sge = max_u32(cap->max_send_sge, min_u32(room / SEGMENT_UNIT, MAX_SGE));
+    cap->max_send_sge = max_u32(cap->max_send_sge, room / SEGMENT_UNIT);
     cap->max_inline_data = max_u32(cap->max_inline_data, room - headers);
     return 0;
 }
@@ -111,6 +131,32 @@ static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_q
                     request.db_addr, sizeof(uint32_t));
 }
 
+/* Its buffer is that of a QP whose send ring has one block. */
+static int map_wq(struct uverbs_qp *queue, struct ibv_qp_cap *cap, const struct driver_data *data)
+{
+    const uint32_t send_size = 1U << MIN_LOG_STRIDE;
+    struct mlx4_ib_create_wq request;
+    int error = driver_request(data, &request, sizeof(request));
+    if (error || (error = size_receives(&(struct qp_init){0}, cap)))
+        return error;
+    uint32_t stride = cap->max_recv_sge * SEGMENT_UNIT;
+    return ring_map(&queue->object, &queue->receives,
+                    request.buf_addr + (stride > send_size ? 0 : send_size), cap->max_recv_wr,
+                    stride, request.db_addr, sizeof(uint32_t));
+}
+
+static int read_hashing(const struct driver_data *data, struct ibv_rx_hash_conf *conf)
+{
+    struct mlx4_ib_create_qp_rss request;
+    int error = driver_request(data, &request, sizeof(request));
+    if (!error)
+        *conf = (struct ibv_rx_hash_conf){request.rx_hash_function, sizeof(request.rx_hash_key),
+                                          (uint8_t *)data->request +
+                                              offsetof(struct mlx4_ib_create_qp_rss, rx_hash_key),
+                                          request.rx_hash_fields_mask};
+    return error;
+}
+
 static int accept_qp(const struct qp *qp, struct driver_data *data)
 {
     (void)data;
@@ -130,15 +176,14 @@ static int take_send(struct uverbs_qp *qp, struct send_work *work)
     if (!(owner_opcode & SEND_OWNER) != !(ring->position & ring->count))
         return 0;
 
-    uint8_t scratch[RING_MAX_STRIDE];
-    const uint8_t *first = ring_entry(ring, ring->position, scratch);
-    uint32_t units = first[offsetof(struct mlx4_wqe_ctrl_seg, fence_size)] & MLX4_SIZE_MASK;
+    uint8_t bytes[MLX4_MAX_WQE];
+    area_read(&ring->entries, ring_offset(ring, ring->position), bytes, SEGMENT_UNIT);
+    uint32_t units = mlx4_units(bytes[offsetof(struct mlx4_wqe_ctrl_seg, fence_size)]);
     uint32_t length = min_u32(max_u32(units, 1) * SEGMENT_UNIT, ring->count * ring->stride);
     uint32_t blocks = 0;
-    uint8_t bytes[MLX4_MAX_WQE];
     for (uint32_t copied = 0; copied < length; copied += ring->stride)
-        memcpy(bytes + copied, ring_entry(ring, ring->position + blocks++, scratch),
-               min_u32(length - copied, ring->stride));
+        area_read(&ring->entries, ring_offset(ring, ring->position + blocks++), bytes + copied,
+                  min_u32(length - copied, ring->stride));
 
     struct mlx4_queue_kind kind = {core_qp(qp)->init.type, mlx4_is_ethernet(qp->object.file)};
     int error = mlx4_parse_send(bytes, length, ring->position, kind, work);
@@ -168,10 +213,11 @@ static bool take_doorbells(const struct uverbs_file *file)
 const struct driver mlx4_driver = {
     .name = "mlx4",
     .qp_types = 1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD | 1U << IBV_QPT_XRC_SEND |
-                1U << IBV_QPT_XRC_RECV,
+                1U << IBV_QPT_XRC_RECV | 1U << IBV_QPT_RAW_PACKET,
     .capabilities = DRIVER_CAPABILITIES | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
                     IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
-                    IBV_DEVICE_MEM_MGT_EXTENSIONS,
+                    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_RAW_IP_CSUM |
+                    IBV_DEVICE_MANAGED_FLOW_STEERING,
     .max_qp_wr = (1U << MAX_LOG_BLOCKS) - HEADROOM(MIN_LOG_STRIDE),
     .max_srq_wr = (1U << MAX_LOG_BLOCKS) - 1,
     .max_srq_sge = MAX_SGE - 1,
@@ -181,9 +227,12 @@ const struct driver mlx4_driver = {
     .doorbell_pages = 2, /* The second is for BlueFlame. */
     .cq_size = sizeof(struct mellanox_cq),
     .describe_context = describe_context,
+    .describe_device = describe_device,
     .map_cq = mlx4_map_cq,
     .map_srq = map_srq,
     .map_qp = map_qp,
+    .map_wq = map_wq,
+    .read_hashing = read_hashing,
     .accept_qp = accept_qp,
     .resize_cq = mlx4_resize_cq,
     .take_send = take_send,

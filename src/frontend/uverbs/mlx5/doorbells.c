@@ -41,7 +41,7 @@ int mlx5_check_context(const struct driver_data *data)
     return request->flags ? refuse(EOPNOTSUPP, "the mlx5 adapter has no DEVX") : 0;
 }
 
-void mlx5_describe_context(const struct uverbs_file *file, struct driver_data *data)
+void mlx5_describe_context(struct uverbs_file *file, struct driver_data *data)
 {
     const struct settings *settings = &file_hca(file)->settings;
     /* The provider doubles an SRQ before it asks for it, so it must know of a lowered limit. */

@@ -16,7 +16,8 @@ static void describe_device(const struct ibv_device_attr_ex *attr, struct driver
 {
     *(struct mlx5_ib_query_device_resp *)data->response = (struct mlx5_ib_query_device_resp){
         .response_length = sizeof(struct mlx5_ib_query_device_resp),
-        .tso_caps = {attr->tso_caps.max_tso, attr->tso_caps.supported_qpts}};
+        .tso_caps = {attr->tso_caps.max_tso, attr->tso_caps.supported_qpts},
+        .rss_caps = {attr->rss_caps.rx_hash_fields_mask, attr->rss_caps.rx_hash_function}};
 }
 
 /* The provider has held max_wr against the limit, and rounded max_sge to a power of two less 1. */
@@ -55,22 +56,26 @@ static int interpret_qp(const struct uverbs_file *file, struct qp_init *init,
     return 0;
 }
 
-static int check_rings(const struct mlx5_ib_create_qp *request, const struct ibv_qp_cap *cap)
+static int check_receive_ring(uint32_t receives, uint32_t shift)
 {
-    uint32_t blocks = request->sq_wqe_count, receives = request->rq_wqe_count;
-    if (blocks > MLX5_MAX_RING || blocks & (blocks - 1) || blocks < cap->max_send_wr)
-        return refuse(EINVAL,
-                      "a send ring for %u requests has a power of two of blocks up to %u, not %u",
-                      cap->max_send_wr, MLX5_MAX_RING, blocks);
-    uint64_t stride = UINT64_C(1) << min_u32(request->rq_wqe_shift, 32);
+    uint64_t stride = UINT64_C(1) << min_u32(shift, 32);
     if (receives > MLX5_MAX_RING || receives & (receives - 1) ||
         (receives > 0 && (stride < SEGMENT_UNIT || stride > MLX5_MAX_RECEIVE)))
         return refuse(EINVAL,
                       "a receive ring has a power of two of entries up to %u, each of %u to %u "
                       "bytes, not %u of 2^%u",
-                      MLX5_MAX_RING, SEGMENT_UNIT, MLX5_MAX_RECEIVE, receives,
-                      request->rq_wqe_shift);
+                      MLX5_MAX_RING, SEGMENT_UNIT, MLX5_MAX_RECEIVE, receives, shift);
     return 0;
+}
+
+static int check_rings(const struct mlx5_ib_create_qp *request, const struct ibv_qp_cap *cap)
+{
+    uint32_t blocks = request->sq_wqe_count;
+    if (blocks > MLX5_MAX_RING || blocks & (blocks - 1) || blocks < cap->max_send_wr)
+        return refuse(EINVAL,
+                      "a send ring for %u requests has a power of two of blocks up to %u, not %u",
+                      cap->max_send_wr, MLX5_MAX_RING, blocks);
+    return check_receive_ring(request->rq_wqe_count, request->rq_wqe_shift);
 }
 
 static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_qp_cap *cap,
@@ -103,6 +108,43 @@ static int map_qp(struct uverbs_qp *qp, const struct qp_init *init, struct ibv_q
     cap->max_recv_sge = stride / SEGMENT_UNIT - own->signed_receives;
     return ring_map(&qp->object, &qp->receives, request.buf_addr, request.rq_wqe_count, stride,
                     request.db_addr + MLX5_RCV_DBR * sizeof(uint32_t), sizeof(uint32_t));
+}
+
+static int map_wq(struct uverbs_qp *queue, struct ibv_qp_cap *cap, const struct driver_data *data)
+{
+    struct mlx5_ib_create_wq request = {0};
+    int error = driver_request(data, &request,
+                               offsetof(struct mlx5_ib_create_wq, single_stride_log_num_of_bytes));
+    if (error || (error = check_receive_ring(request.rq_wqe_count, request.rq_wqe_shift)))
+        return error;
+    if (request.comp_mask || request.flags & ~MLX5_WQ_FLAG_SIGNATURE)
+        return refuse(EOPNOTSUPP, "the mlx5 adapter has no striding receive queues");
+    if (request.rq_wqe_count < cap->max_recv_wr)
+        return refuse(EINVAL, "a ring of %u entries cannot hold %u receives", request.rq_wqe_count,
+                      cap->max_recv_wr);
+    struct mlx5_qp *own = mlx5_qp_of(queue);
+    uint32_t stride = 1U << request.rq_wqe_shift;
+    own->user_index = request.user_index & INDEX_MASK;
+    own->signed_receives = request.flags & MLX5_WQ_FLAG_SIGNATURE;
+    cap->max_recv_wr = request.rq_wqe_count;
+    cap->max_recv_sge = stride / SEGMENT_UNIT - own->signed_receives;
+    return ring_map(&queue->object, &queue->receives, request.buf_addr, request.rq_wqe_count,
+                    stride, request.db_addr + MLX5_RCV_DBR * sizeof(uint32_t), sizeof(uint32_t));
+}
+
+static int read_hashing(const struct driver_data *data, struct ibv_rx_hash_conf *conf)
+{
+    struct mlx5_ib_create_qp_rss request;
+    if (driver_request(data, &request, sizeof(request)))
+        return -EINVAL;
+    if (request.comp_mask || request.flags & ~QP_FLAGS)
+        return refuse(EOPNOTSUPP, "the mlx5 adapter has no hashing QP with the driver's flags %#x",
+                      request.flags & ~QP_FLAGS);
+    *conf = (struct ibv_rx_hash_conf){request.rx_hash_function, request.rx_key_len,
+                                      (uint8_t *)data->request +
+                                          offsetof(struct mlx5_ib_create_qp_rss, rx_hash_key),
+                                      request.rx_hash_fields_mask};
+    return 0;
 }
 
 /* Copies the request that is next, as far as `posted` blocks hold it. Returns its length. */
@@ -181,7 +223,7 @@ const struct driver mlx5_driver = {
                 1U << IBV_QPT_XRC_RECV | 1U << IBV_QPT_RAW_PACKET,
     .capabilities = DRIVER_CAPABILITIES | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
                     IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                    IBV_DEVICE_RAW_IP_CSUM,
+                    IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_MANAGED_FLOW_STEERING,
     .max_qp_wr = MLX5_MAX_RING,
     .max_srq_wr = MLX5_MAX_RING - 1,
     .max_srq_sge = MLX5_MAX_RECEIVE / SEGMENT_UNIT - 1,
@@ -190,6 +232,8 @@ const struct driver mlx5_driver = {
     .stamps_always = true,
     .ignores_overrun = true,
     .multicast = true,
+    .paging = true,
+    .rich_flows = true,
     .doorbell_pages = MLX5_DOORBELL_PAGES,
     .cq_size = sizeof(struct mellanox_cq),
     .qp_size = sizeof(struct mlx5_qp),
@@ -203,6 +247,8 @@ const struct driver mlx5_driver = {
     .map_cq = mlx5_map_cq,
     .map_srq = map_srq,
     .map_qp = map_qp,
+    .map_wq = map_wq,
+    .read_hashing = read_hashing,
     .resize_cq = mlx5_resize_cq,
     .take_send = take_send,
     .take_receive = take_receive,

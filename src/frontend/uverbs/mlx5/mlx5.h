@@ -32,7 +32,7 @@ static inline struct mlx5_qp *mlx5_qp_of(struct uverbs_qp *qp)
 /* doorbells.c */
 #define MLX5_DOORBELL_PAGES (MLX5_IB_MMAP_DEVICE_MEM << 8)
 int mlx5_check_context(const struct driver_data *data);
-void mlx5_describe_context(const struct uverbs_file *file, struct driver_data *data);
+void mlx5_describe_context(struct uverbs_file *file, struct driver_data *data);
 bool mlx5_take_doorbells(const struct uverbs_file *file);
 /* Gives a QP the register that its request names, or the context's. */
 int mlx5_assign_register(struct uverbs_file *file, const struct mlx5_ib_create_qp *request,

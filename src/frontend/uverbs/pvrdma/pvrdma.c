@@ -52,7 +52,7 @@ static int map(struct uverbs_object *owner, struct work_ring *ring, struct area 
     return ring_map(owner, ring, area.address + area.offset, count, stride, record, RECORD_SIZE);
 }
 
-static void describe_context(const struct uverbs_file *file, struct driver_data *data)
+static void describe_context(struct uverbs_file *file, struct driver_data *data)
 {
     (void)file;
     ((struct pvrdma_alloc_ucontext_resp *)data->response)->qp_tab_size = QP_TABLE_SIZE;

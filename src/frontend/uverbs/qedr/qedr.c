@@ -29,7 +29,7 @@ static struct qedr_qp *own(struct uverbs_qp *qp)
 }
 
 /* With no dpm_flags, the provider copies no requests into the doorbells' pages. */
-static void describe_context(const struct uverbs_file *file, struct driver_data *data)
+static void describe_context(struct uverbs_file *file, struct driver_data *data)
 {
     (void)file;
     *(struct qedr_alloc_ucontext_resp *)data->response =
