@@ -36,8 +36,8 @@ static const struct {
     [IBV_QPT_RAW_PACKET] = {"raw packet", OPCODE(SEND) | OPCODE(TSO), true},
     [IBV_QPT_XRC_SEND] = {"XRC initiator", RC_OPCODES, false},
     [IBV_QPT_XRC_RECV] = {"XRC target", 0, false},
-    [QPT_DC_INITIATOR] = {"DC initiator", RC_OPCODES, false},
-    [QPT_DC_TARGET] = {"DC target", 0, true},
+    [QPT_DC_INITIATOR] = {"DCI", RC_OPCODES, false},
+    [QPT_DC_TARGET] = {"DCT", 0, true},
 };
 
 static bool type_exists(enum ibv_qp_type type)

@@ -2,6 +2,9 @@ executable('uncommon_verbs', 'uncommon_verbs.c',
            include_directories: includes,
            dependencies: [cmocka, dependency('libibverbs'), system])
 
+executable('dc_check', 'dc_check.c',
+           dependencies: [cmocka, dependency('libibverbs'), dependency('libmlx5')])
+
 # The tests compile mpi_check.c with mpicc, as a user would. It is here for its warnings and for lint.
 mpi = dependency('ompi-c', required: false, include_type: 'system')
 if mpi.found()

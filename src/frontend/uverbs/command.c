@@ -69,6 +69,8 @@ static const struct command extended_commands[] = {
     [IB_USER_VERBS_EX_CMD_CREATE_QP] = {"ibv_create_qp_ex", command_create_qp_ex,
                                         offsetof(struct ib_uverbs_ex_create_qp, rwq_ind_tbl_handle),
                                         SIZE(ex_create_qp_resp)},
+    [IB_USER_VERBS_EX_CMD_MODIFY_QP] = {"ibv_modify_qp", command_modify_qp_ex, SIZE(modify_qp),
+                                        SIZE(ex_modify_qp_resp)},
     [IB_USER_VERBS_EX_CMD_CREATE_FLOW] = ANSWERED(create_flow),
     [IB_USER_VERBS_EX_CMD_DESTROY_FLOW] = COMMAND(destroy_flow, 0),
     [IB_USER_VERBS_EX_CMD_CREATE_WQ] = {"ibv_create_wq", command_create_wq,

@@ -75,4 +75,4 @@ command_handler command_create_wq, command_modify_wq, command_destroy_wq,
     command_create_rwq_ind_table, command_destroy_rwq_ind_table;
 
 /* qp_attributes.c */
-command_handler command_modify_qp, command_query_qp;
+command_handler command_modify_qp, command_modify_qp_ex, command_query_qp;

@@ -69,6 +69,7 @@ struct driver {
     bool stamps_always;      /* Its provider does not say which CQs need the time. */
     bool ignores_overrun;    /* A CQ can be made that overwrites its unread entries. */
     bool multicast;
+    bool own_qp_types;        /* interpret_qp makes one of the core's of IBV_QPT_DRIVER. */
     bool paging;              /* Regions may be on demand. */
     bool rich_flows;          /* Its flows can also match IPv6 headers, and tag or drop frames. */
     bool polls_without_lock;  /* Its provider does, so ibv_poll_cq runs under the adapter's. */
@@ -106,6 +107,8 @@ struct driver {
      * The key may point into `data`. */
     int (*map_wq)(struct uverbs_qp *queue, struct ibv_qp_cap *cap, const struct driver_data *data);
     int (*read_hashing)(const struct driver_data *data, struct ibv_rx_hash_conf *conf);
+    /* Optional. Gives its part of the answer to an extended modification that has succeeded. */
+    void (*answer_modify)(const struct qp *qp, struct driver_data *data);
     /* Optional. Moves the CQ to a new ring. */
     int (*resize_cq)(struct uverbs_cq *cq, uint32_t *capacity, const struct driver_data *data);
 

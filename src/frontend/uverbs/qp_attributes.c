@@ -57,6 +57,20 @@ int command_modify_qp(struct call *call)
     return error ? error : (modify ? modify : rings_modify_qp)(qp, &attr, (int)request->attr_mask);
 }
 
+int command_modify_qp_ex(struct call *call)
+{
+    const struct ib_uverbs_ex_modify_qp *request = call->request;
+    struct ib_uverbs_ex_modify_qp_resp *response = call->response;
+    int error = command_modify_qp(call);
+    if (error)
+        return error;
+    response->response_length = sizeof(*response);
+    if (call->file->driver->answer_modify)
+        call->file->driver->answer_modify(
+            handle_find_core(call->file, OBJECT_QP, request->base.qp_handle), &call->driver);
+    return 0;
+}
+
 int command_query_qp(struct call *call)
 {
     const struct ib_uverbs_query_qp *request = call->request;

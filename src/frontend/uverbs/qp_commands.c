@@ -10,7 +10,8 @@
 
 static int check_request(const struct driver *driver, const struct ib_uverbs_ex_create_qp *request)
 {
-    if (request->qp_type >= 32 || !(driver->qp_types & 1U << request->qp_type))
+    if (request->qp_type >= 32 ? request->qp_type != IBV_QPT_DRIVER || !driver->own_qp_types
+                               : !(driver->qp_types & 1U << request->qp_type))
         return refuse(EOPNOTSUPP, "the %s adapter has no QP of type %u", driver->name,
                       request->qp_type);
     if (request->comp_mask & ~IB_UVERBS_CREATE_QP_MASK_IND_TABLE ||
@@ -73,14 +74,14 @@ static int finish(struct call *call, struct uverbs_qp *qp, int error, struct qp 
     }
     if (!error) {
         const struct ibv_qp_cap *cap = &qp->granted;
-        *(struct ib_uverbs_create_qp_resp *)call->response =
-            (struct ib_uverbs_create_qp_resp){.qp_handle = qp->object.handle,
-                                              .qpn = core->number,
-                                              .max_send_wr = cap->max_send_wr,
-                                              .max_recv_wr = cap->max_recv_wr,
-                                              .max_send_sge = cap->max_send_sge,
-                                              .max_recv_sge = cap->max_recv_sge,
-                                              .max_inline_data = cap->max_inline_data};
+        *(struct ib_uverbs_create_qp_resp *)call->response = (struct ib_uverbs_create_qp_resp){
+            .qp_handle = qp->object.handle,
+            .qpn = core->init.type == QPT_DC_TARGET ? 0 : core->number,
+            .max_send_wr = cap->max_send_wr,
+            .max_recv_wr = cap->max_recv_wr,
+            .max_send_sge = cap->max_send_sge,
+            .max_recv_sge = cap->max_recv_sge,
+            .max_inline_data = cap->max_inline_data};
         core->rq.refill = rings_refill_qp;
         core->on_connected = rings_on_connected;
         scan_start(call->file);

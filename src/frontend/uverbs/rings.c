@@ -36,7 +36,7 @@ int ring_map(struct uverbs_object *owner, struct work_ring *ring, uint64_t entri
 }
 
 /* The adapters have no address handles: each request carries its whole address. */
-static int post_datagram(struct qp *qp, const struct send_work *work)
+static int post_addressed(struct qp *qp, const struct send_work *work)
 {
     const struct uverbs_object *pd = qp->init.pd->object.owner;
     if (work->pd_handle != pd->handle)
@@ -44,9 +44,12 @@ static int post_datagram(struct qp *qp, const struct send_work *work)
                       pd->handle);
     struct ah ah = {.object.context = qp->object.context, .pd = qp->init.pd, .attr = work->address};
     int error = port_resolve(qp->object.context->device, &ah.attr, &ah.path);
-    return error ? error
-                 : qp_post_send(qp, &work->wr,
-                                &(struct request_objects){.ah = &ah, .keyless = work->keyless});
+    struct request_objects objects = {.ah = &ah, .keyless = work->keyless};
+    if (qp->init.type == QPT_DC_INITIATOR) {
+        objects.dc_number = work->dc_number;
+        objects.dc_key = work->dc_key;
+    }
+    return error ? error : qp_post_send(qp, &work->wr, &objects);
 }
 
 static int post_bind(struct qp *qp, const struct send_work *work)
@@ -83,8 +86,9 @@ static void post_send(struct qp *qp, const struct send_work *work, bool corrupt)
         error = qp_post_key_change(qp, work->wr.wr_id, work->wr.send_flags, &work->change);
     else if (binds)
         error = post_bind(qp, work);
-    else if (qp->init.type == IBV_QPT_UD)
-        error = post_datagram(qp, work);
+    else if (qp->init.type == IBV_QPT_UD ||
+             (qp->init.type == QPT_DC_INITIATOR && work->wr.opcode != IBV_WR_LOCAL_INV))
+        error = post_addressed(qp, work);
     else
         error = qp_post_send(qp, &work->wr, &(struct request_objects){.keyless = work->keyless});
     if (unlikely(error) && qp_post_failure(qp, work->wr.wr_id, opcode_of(work, corrupt),

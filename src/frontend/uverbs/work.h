@@ -13,9 +13,10 @@ struct send_work {
     bool is_empty;    /* It does nothing but complete. */
     bool changes_key; /* `change` says what it does, and `wr` has only its ID and flags. */
     uint64_t keyless; /* As in struct request_objects. */
-    /* For a datagram. */
+    /* For a datagram, and on DC. */
     struct ibv_ah_attr address;
-    uint32_t pd_handle;
+    uint32_t pd_handle, dc_number;
+    uint64_t dc_key;
     /* For a bind. */
     uint32_t region_key;
     enum ibv_mw_type window_type;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "core/qp.h"
 #include "wire/bytes.h"
 
 #define NUMBER_MASK 0xffffffU
@@ -160,7 +161,8 @@ static int parse_transport(struct cursor *cursor, struct mlx5_queue_kind kind,
     case IBV_QPT_XRC_SEND:
         return parse_xrc(cursor, &work->wr) ? -EINVAL : segment_take_remote(cursor, &work->wr);
     default:
-        return segment_take_remote(cursor, &work->wr);
+        return kind.type == QPT_DC_INITIATOR ? mlx5_parse_dc(cursor, kind, work)
+                                             : segment_take_remote(cursor, &work->wr);
     }
 }
 

@@ -30,6 +30,9 @@ int mlx5_take_address(struct cursor *cursor, struct mlx5_queue_kind kind,
 /* Encodes all of a completion but its owner bit. `user_index` is the provider's for its queue. */
 void mlx5_format_completion(struct mlx5_cqe64 *entry, const struct cqe *cqe, uint32_t user_index);
 
+/* dc.c: decodes what follows the control segment of a DCI's request, up to its data. */
+int mlx5_parse_dc(struct cursor *cursor, struct mlx5_queue_kind kind, struct send_work *work);
+
 /* key_requests.c: decodes the rest of a UMR request about `key`. */
 int mlx5_parse_key_request(struct cursor *cursor, uint32_t key, struct send_work *work);
 

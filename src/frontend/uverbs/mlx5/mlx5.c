@@ -10,7 +10,7 @@
 /* Scattering into a completion is the adapter's choice, and it never does. */
 #define QP_FLAGS                                                                                   \
     (MLX5_QP_FLAG_SIGNATURE | MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |          \
-     MLX5_QP_FLAG_BFREG_INDEX)
+     MLX5_QP_FLAG_BFREG_INDEX | MLX5_DC_FLAGS)
 
 static void describe_device(const struct ibv_device_attr_ex *attr, struct driver_data *data)
 {
@@ -53,7 +53,7 @@ static int interpret_qp(const struct uverbs_file *file, struct qp_init *init,
         cap->max_inline_data = min_u32(cap->max_inline_data, limit);
     if (init->type == IBV_QPT_RAW_PACKET)
         init->max_tso_header = MAX_TSO_HEADER;
-    return 0;
+    return mlx5_interpret_dc(init, request);
 }
 
 static int check_receive_ring(uint32_t receives, uint32_t shift)
@@ -232,6 +232,7 @@ const struct driver mlx5_driver = {
     .stamps_always = true,
     .ignores_overrun = true,
     .multicast = true,
+    .own_qp_types = true,
     .paging = true,
     .rich_flows = true,
     .doorbell_pages = MLX5_DOORBELL_PAGES,
@@ -249,6 +250,7 @@ const struct driver mlx5_driver = {
     .map_qp = map_qp,
     .map_wq = map_wq,
     .read_hashing = read_hashing,
+    .answer_modify = mlx5_answer_modify,
     .resize_cq = mlx5_resize_cq,
     .take_send = take_send,
     .take_receive = take_receive,

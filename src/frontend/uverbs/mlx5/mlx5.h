@@ -44,5 +44,11 @@ int mlx5_resize_cq(struct uverbs_cq *cq, uint32_t *capacity, const struct driver
 bool mlx5_complete(struct uverbs_cq *cq, const struct cqe *cqe);
 bool mlx5_take_arm(struct uverbs_cq *cq);
 
+/* dc.c */
+#define MLX5_DC_FLAGS (MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI)
+/* The part of interpret_qp that gives a QP of IBV_QPT_DRIVER its type in the core. */
+int mlx5_interpret_dc(struct qp_init *init, const struct mlx5_ib_create_qp *request);
+void mlx5_answer_modify(const struct qp *qp, struct driver_data *data);
+
 /* devx.c */
 int mlx5_ioctl(struct uverbs_file *file, uint64_t address);
