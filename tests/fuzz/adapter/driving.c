@@ -5,6 +5,7 @@
 #include "frontend/uverbs/mlx4/mlx4.h"
 #include "frontend/uverbs/pvrdma/format.h"
 #include "frontend/uverbs/uverbs.h"
+#include "qedr.h"
 
 #define OWNER_BIT 0x80 /* In the first byte of a send entry of mlx4. */
 
@@ -49,6 +50,8 @@ uint64_t driving_completions(void)
 static void ring_doorbell(enum notice notice, uint32_t offset)
 {
     struct uverbs_file *file = uverbs_file();
+    if (provider.pvrdma || provider.qedr)
+        return;
     if (notice == BY_DOORBELL)
         file->doorbells[offset] = 1;
     else if (notice == BY_BLUEFLAME)
@@ -92,12 +95,9 @@ static void parse_alone(struct bytes entry)
     free(copy);
 }
 
-static void send_entry(int side, struct bytes entry, enum notice notice)
+static void append_send(struct queue *queue, struct bytes entry)
 {
-    struct queue *queue = &provider.sends[side];
     uint32_t first = queue->position;
-    if (queue->count == 0)
-        return;
     if (!provider.pvrdma)
         parse_alone(entry);
     entry = append(queue, entry);
@@ -108,6 +108,14 @@ static void send_entry(int side, struct bytes entry, enum notice notice)
         arena_fill(entry_at(queue, first), byte | (first & queue->count ? OWNER_BIT : 0), 1);
     }
     publish(queue, 0, queue->position);
+}
+
+static void send_entry(int side, struct bytes entry, enum notice notice)
+{
+    struct queue *queue = &provider.sends[side];
+    if (queue->count == 0)
+        return;
+    (provider.qedr ? qedr_post : append_send)(queue, entry);
     ring_doorbell(notice, MLX4_SEND_DOORBELL);
     struct ibv_qp qp = {&verbs.context, .handle = provider.qps[side].qp_handle};
     if (notice == BY_CALL)
@@ -117,8 +125,12 @@ static void send_entry(int side, struct bytes entry, enum notice notice)
 static void post_entry(int side, struct bytes entry, enum notice notice)
 {
     struct queue *queue = provider.shared.count ? &provider.shared : &provider.receives[side];
-    append(queue, entry);
-    publish(queue, 0, queue->position);
+    if (provider.qedr) {
+        qedr_post(queue, entry);
+    } else {
+        append(queue, entry);
+        publish(queue, 0, queue->position);
+    }
     struct ibv_qp qp = {&verbs.context, .handle = provider.qps[side].qp_handle};
     struct ibv_srq srq = {&verbs.context, .handle = provider.srq.srq_handle};
     if (notice == BY_CALL && provider.shared.count)
@@ -141,6 +153,8 @@ static void scribble(const struct move *move)
         address = queue->entries + offset;
         room = size - offset;
     }
+    if (provider.qedr && move->option == SCRIBBLE_ON_RECORD)
+        qedr_scribble(queue, move->body);
     if (room > 0)
         arena_put(address, (struct bytes){move->body.data, min_u64(move->body.size, room)});
     ring_doorbell(BY_DOORBELL, MLX4_SEND_DOORBELL);
@@ -168,7 +182,9 @@ static void check_mlx4_completion(const struct mlx4_cqe *entry)
 static void check_completions(void)
 {
     const struct queue *queue = &provider.completions;
-    for (uint32_t i = 0; i < queue->count; i++) {
+    if (provider.qedr)
+        qedr_consume(UINT32_MAX);
+    for (uint32_t i = 0; i < queue->count && !provider.qedr; i++) {
         uint64_t end = entry_at(queue, i) + queue->stride;
         if (provider.pvrdma)
             check_pvrdma_completion(arena_at(end - sizeof(struct pvrdma_cqe)));
@@ -187,6 +203,8 @@ static void read_events(void)
 static void consume(uint32_t left)
 {
     check_completions();
+    if (provider.qedr)
+        qedr_consume(left);
     provider.completions.position = (uint32_t)driving_completions() + resizes - left;
     publish(&provider.completions, provider.pvrdma, provider.completions.position);
     read_events();
@@ -196,11 +214,12 @@ static void arm(bool solicited, enum notice notice)
 {
     static const uint32_t sequence_bit = 1U << 28;
     const struct queue *queue = &provider.completions;
-    uint32_t before = be32toh(*(const uint32_t *)arena_at(queue->record + sizeof(uint32_t)));
-    if (!provider.pvrdma)
+    if (!provider.pvrdma && !provider.qedr) {
+        uint32_t before = be32toh(*(const uint32_t *)arena_at(queue->record + sizeof(uint32_t)));
         publish(queue, 1,
                 (~before & sequence_bit) | (queue->position & MLX4_CQE_QPN_MASK) |
                     (solicited ? MLX4_CQ_DB_REQ_NOT_SOL : MLX4_CQ_DB_REQ_NOT));
+    }
     ring_doorbell(notice, MLX4_CQ_DOORBELL);
     if (notice == BY_CALL)
         ibv_req_notify_cq(&(struct ibv_cq){&verbs.context, .handle = provider.cq}, solicited);
@@ -285,8 +304,10 @@ void driving_start(uint32_t options)
     fuzz_require(process_open(&uverbs_operations, 0) == 0);
     provider_start(process.files, options);
     for (size_t i = 0; i < ARRAY_SIZE(queues); i++) {
-        if (queues[i] != &provider.completions)
-            arena_freeze(queues[i]->entries);
+        /* mlx4 leaves a mark in its CQ's record, so that it can tell a new request for an event. */
+        if (queues[i] == &provider.completions)
+            continue;
+        arena_freeze(queues[i]->entries);
         if (!provider.pvrdma)
             arena_freeze(queues[i]->record);
     }

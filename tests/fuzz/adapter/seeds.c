@@ -4,6 +4,7 @@
 #include "driving.h"
 #include "frontend/uverbs/mlx4/format.h"
 #include "frontend/uverbs/pvrdma/format.h"
+#include "frontend/uverbs/qedr/format.h"
 
 #define LENGTH 8
 
@@ -37,7 +38,12 @@ static void play(uint8_t kind, uint8_t target, uint8_t option, const struct entr
 static void post_receive(uint8_t side)
 {
     struct entry entry = {0};
-    if (provider.pvrdma) {
+    if (provider.qedr) {
+        if (provider.shared.count)
+            ADD(&entry, qedr_shared_receive, .count = 1);
+        ADD(&entry, qedr_scatter, htole64(aim.local), htole32(REGION_SIZE / 4),
+            htole32(aim.lkey | (uint32_t)!provider.shared.count << QEDR_COUNT_SHIFT));
+    } else if (provider.pvrdma) {
         ADD(&entry, pvrdma_rq_wqe_hdr, 1, 1, 0);
         ADD(&entry, pvrdma_sge, aim.local, REGION_SIZE / 4, aim.lkey);
     } else {
@@ -133,10 +139,28 @@ static struct entry mlx4_request(uint32_t opcode, bool variant)
     return entry;
 }
 
+static struct entry qedr_request(uint32_t opcode, bool is_inline)
+{
+    bool is_atomic = opcode >= QEDR_COMPARE_SWAP, reads = opcode >= QEDR_READ;
+    struct entry entry = {0};
+    ADD(&entry, qedr_send, .length = htole32(LENGTH), .srq_number = htole32(provider.srq.srqn),
+        .opcode = (uint8_t)opcode,
+        .flags = QEDR_SIGNALED | (is_inline && !reads ? QEDR_INLINE | QEDR_SOLICITED : 0),
+        .elements = 3 + is_atomic, .remote_address = htole64(aim.remote),
+        .rkey = htole32(aim.rkey));
+    if (is_atomic)
+        ADD(&entry, qedr_operands, 0, htole64(1));
+    ADD(&entry, qedr_gather, htole32(LENGTH),
+        htole32((uint32_t)(reads ? aim.local : READABLE_MEMORY)), 0,
+        htole32(reads ? aim.lkey : provider.readable.lkey));
+    return entry;
+}
+
 static void request(uint8_t side, uint32_t opcode, bool variant, uint8_t notice)
 {
-    const struct entry entry =
-        provider.pvrdma ? pvrdma_request(opcode, variant) : mlx4_request(opcode, variant);
+    const struct entry entry = provider.qedr     ? qedr_request(opcode, variant)
+                               : provider.pvrdma ? pvrdma_request(opcode, variant)
+                                                 : mlx4_request(opcode, variant);
     play(SEND, side, notice, &entry);
     if (notice != BY_CALL)
         play(WAIT, 0, 2, NULL);
@@ -228,6 +252,28 @@ static void seed_life(uint32_t options)
     end();
 }
 
+/* Its rings are a page long, so a flush of what the doorbell claims takes them round. */
+static void seed_qedr(uint32_t options)
+{
+    for (uint32_t opcode = 0; opcode < QEDR_OPCODES; opcode++) {
+        begin(options);
+        for (int variant = 0; variant < 2; variant++) {
+            post_receive(1);
+            play(ARM, 0, BY_CALL, NULL);
+            request(0, opcode, variant, BY_CALL);
+        }
+        fuzz_require(driving_completions() >= 2);
+        play(MODIFY, 0, IBV_QPS_ERR, NULL);
+        for (uint8_t lap = 0; lap < 3 * (opcode == QEDR_SEND); lap++) {
+            play(CONSUME, 0, 1, NULL);
+            play(SCRIBBLE, 2, SCRIBBLE_ON_RECORD, &(struct entry){{(uint8_t)(60 * lap + 60)}, 1});
+            play(MODIFY, 0, IBV_QPS_ERR, NULL);
+        }
+        play(opcode % 2 ? DESTROY : RECONNECT, opcode / 2 % 2, 0, NULL);
+        end();
+    }
+}
+
 void fuzz_seed(void)
 {
     static const uint32_t mlx4_choices[] = {
@@ -245,6 +291,9 @@ void fuzz_seed(void)
     static const uint32_t pvrdma_choices[] = {PVRDMA | RELIABLE, PVRDMA | DATAGRAMS,
                                               PVRDMA | RELIABLE | SHARED_RECEIVES | LOW_LIMITS};
     seed_trespasses();
+    seed_qedr(QEDR | RELIABLE);
+    seed_qedr(QEDR | RELIABLE | SHARED_RECEIVES | LOW_LIMITS);
+    seed_qedr(QEDR | EXTENDED);
     for (size_t i = 0; i < ARRAY_SIZE(mlx4_choices); i++) {
         seed_life(mlx4_choices[i]);
         for (size_t j = 0; j < (mlx4_choices[i] & SERVICE_MASK ? 3 : ARRAY_SIZE(mlx4_opcodes)); j++)

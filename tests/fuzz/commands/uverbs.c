@@ -63,7 +63,9 @@ void seed_uverbs(void)
                                        MLX4_VERSION_2 | UNRELIABLE | LOW_LIMITS,
                                        MLX4_VERSION_4 | EXTENDED,
                                        PVRDMA | RELIABLE | SHARED_RECEIVES,
-                                       PVRDMA | DATAGRAMS | LOW_LIMITS};
+                                       PVRDMA | DATAGRAMS | LOW_LIMITS,
+                                       QEDR | RELIABLE | LOW_LIMITS,
+                                       QEDR | EXTENDED};
     static void (*const sequels[])(void) = {query, change, destroy};
     provider.observe = record;
     for (size_t i = 0; i < ARRAY_SIZE(choices); i++) {

@@ -20,6 +20,7 @@ enum {
     ONLY_LOCAL = 16,
     FOUR_PORTS = 32, /* On two devices. */
     FAULTY = 64,     /* Some connections are rejected or time out. */
+    QEDR = 128,      /* In place of the adapter that the lowest bits choose, and on RoCE. */
 };
 
 struct process_file {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rdma/mlx4-abi.h>
+#include <rdma/qedr-abi.h>
 #include <rdma/vmw_pvrdma-abi.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -82,16 +83,25 @@ static void keep(void *object, size_t size, const void *answer)
 /* A ring of pvrdma follows a page that has two records, and the second is that of receives. */
 static struct queue queue_in(uint64_t plot, uint32_t count, uint32_t stride)
 {
+    if (provider.qedr && plot == PLOT(1))
+        return (struct queue){plot, .count = PAGE / 32, .stride = 32};
+    if (provider.qedr)
+        return (struct queue){plot, plot + RECORD_OFFSET, .count = PAGE / 16, .stride = 16};
     if (provider.pvrdma)
-        return (struct queue){plot + PAGE, plot + sizeof(uint64_t), count, stride, 0};
-    return (struct queue){plot, plot + RECORD_OFFSET, count, stride, 0};
+        return (struct queue){plot + PAGE, plot + sizeof(uint64_t), .count = count,
+                              .stride = stride};
+    return (struct queue){plot, plot + RECORD_OFFSET, .count = count, .stride = stride};
 }
 
-/* The request of either driver for an SRQ has the layout of that for a CQ. */
+/* Except on qedr, the request for an SRQ has the layout of that for a CQ. */
 static struct bytes describe_ring(uint64_t plot)
 {
     static struct mlx4_ib_create_cq mlx4;
     static struct pvrdma_create_cq pvrdma;
+    static struct qedr_create_cq_ureq qedr_cq = {PLOT(1), PAGE};
+    static struct qedr_create_srq_ureq qedr_srq = {PLOT(2) + RECORD_OFFSET, PLOT(2), PAGE};
+    if (provider.qedr)
+        return plot == PLOT(1) ? BYTES_OF(qedr_cq) : BYTES_OF(qedr_srq);
     mlx4 = (struct mlx4_ib_create_cq){plot, plot + RECORD_OFFSET};
     pvrdma = (struct pvrdma_create_cq){plot, PLOT_SIZE, 0};
     return provider.pvrdma ? BYTES_OF(pvrdma) : BYTES_OF(mlx4);
@@ -101,11 +111,12 @@ static void make_cq(uint32_t options)
 {
     int32_t channel;
     KEEP(channel, PLAIN(CREATE_COMP_CHANNEL, create_comp_channel, ANSWER));
-    uint32_t adapter = options & ADAPTER_MASK, capacity = COMPLETIONS - !provider.pvrdma;
+    uint32_t adapter = options & ADAPTER_MASK,
+             capacity = provider.qedr ? DEPTH : COMPLETIONS - !provider.pvrdma;
     const struct ib_uverbs_create_cq plain = {ANSWER, 1, capacity, .comp_channel = channel};
     const struct ib_uverbs_ex_create_cq extended = {
         1, capacity, .comp_channel = channel,
-        .flags = provider.pvrdma ? 0 : IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION};
+        .flags = provider.pvrdma || provider.qedr ? 0 : IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION};
     if (options & TIMESTAMPS)
         provider_command(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_CQ,
                          BYTES_OF(extended), describe_ring(PLOT(1)));
@@ -126,7 +137,7 @@ static void make_regions(void)
     KEEP(provider.readable,
          PLAIN(REG_MR, reg_mr, ANSWER, READABLE_MEMORY, REGION_SIZE, READABLE_MEMORY, provider.pd,
                IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND));
-    for (uint8_t i = 0; !provider.pvrdma && i < ARRAY_SIZE(provider.windows); i++)
+    for (uint8_t i = 0; !provider.pvrdma && !provider.qedr && i < ARRAY_SIZE(provider.windows); i++)
         KEEP(provider.windows[i], PLAIN(ALLOC_MW, alloc_mw, ANSWER, provider.pd,
                                         .mw_type = (uint8_t)(IBV_MW_TYPE_1 + i)));
 }
@@ -150,8 +161,9 @@ static struct bytes lay_out_pvrdma_qp(int side)
     static struct pvrdma_create_qp request;
     uint64_t plot = PLOT(3 + side), receives = plot + PAGE + PAGE / 2;
     request = (struct pvrdma_create_qp){receives, plot, PAGE / 2, PAGE + PAGE / 2, 0};
-    provider.sends[side] = (struct queue){plot + PAGE, plot, DEPTH, 128, 0};
-    provider.receives[side] = (struct queue){receives, plot + sizeof(uint64_t), DEPTH, 64, 0};
+    provider.sends[side] = (struct queue){plot + PAGE, plot, .count = DEPTH, .stride = 128};
+    provider.receives[side] =
+        (struct queue){receives, plot + sizeof(uint64_t), .count = DEPTH, .stride = 64};
     return BYTES_OF(request);
 }
 
@@ -164,9 +176,21 @@ static struct bytes lay_out_mlx4_qp(int side, uint32_t options)
     uint8_t log_count = (options & ADAPTER_MASK) == MLX4_VERSION_2 ? 12 - log_stride : 3;
     request =
         (struct mlx4_ib_create_qp){plot, plot + RECORD_OFFSET, log_count, log_stride, 1, 0, 0};
-    provider.sends[side] = (struct queue){plot, 0, 1U << log_count, 1U << log_stride, 0};
-    provider.receives[side] =
-        (struct queue){plot + (1U << (log_count + log_stride)), request.db_addr, DEPTH, 64, 0};
+    provider.sends[side] =
+        (struct queue){plot, .count = 1U << log_count, .stride = 1U << log_stride};
+    provider.receives[side] = (struct queue){plot + (1U << (log_count + log_stride)),
+                                             request.db_addr, .count = DEPTH, .stride = 64};
+    return BYTES_OF(request);
+}
+
+static struct bytes lay_out_qedr_qp(int side)
+{
+    static struct qedr_create_qp_ureq request;
+    uint64_t plot = PLOT(3 + side), pointer = PROVIDER_POINTER(side);
+    request = (struct qedr_create_qp_ureq){
+        (uint32_t)(pointer >> 32), (uint32_t)pointer, plot, PAGE, plot + PAGE, PAGE};
+    provider.sends[side] = (struct queue){plot, .count = PAGE / 16, .stride = 16};
+    provider.receives[side] = (struct queue){plot + PAGE, .count = PAGE / 16, .stride = 16};
     return BYTES_OF(request);
 }
 
@@ -174,7 +198,9 @@ static struct bytes lay_out_mlx4_qp(int side, uint32_t options)
 static void make_qp(int side, uint32_t options)
 {
     bool is_target = provider.type == IBV_QPT_XRC_SEND && side == 1;
-    struct bytes rings = provider.pvrdma ? lay_out_pvrdma_qp(side) : lay_out_mlx4_qp(side, options);
+    struct bytes rings = provider.qedr     ? lay_out_qedr_qp(side)
+                         : provider.pvrdma ? lay_out_pvrdma_qp(side)
+                                           : lay_out_mlx4_qp(side, options);
     struct {
         uint64_t response;
         struct ib_uverbs_ex_create_qp qp;
@@ -230,13 +256,13 @@ void provider_set_state(int side, enum ibv_qp_state state)
 static void empty_rings(int side)
 {
     struct queue *sends = &provider.sends[side], *receives = &provider.receives[side];
-    for (uint32_t i = 0; i < sends->count && !provider.pvrdma; i++)
+    for (uint32_t i = 0; i < sends->count && !provider.pvrdma && !provider.qedr; i++)
         arena_fill(sends->entries + i * sends->stride, UINT8_MAX, sizeof(uint32_t));
     if (sends->record)
         arena_fill(sends->record, 0, sizeof(uint64_t));
     if (receives->record)
         arena_fill(receives->record, 0, sizeof(uint64_t));
-    sends->position = receives->position = 0;
+    sends->position = receives->position = sends->elements = receives->elements = 0;
 }
 
 /* A fuzzer's command may fail, and the walk goes on. */
@@ -257,12 +283,15 @@ void provider_connect(int side)
 void provider_start(struct process_file *file, uint32_t options)
 {
     static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UD, IBV_QPT_UC, IBV_QPT_XRC_SEND};
-    bool pvrdma = (options & ADAPTER_MASK) == PVRDMA;
+    bool qedr = options & QEDR, pvrdma = !qedr && (options & ADAPTER_MASK) == PVRDMA;
+    if (qedr && (options & SERVICE_MASK) != EXTENDED)
+        options &= ~SERVICE_MASK;
     fuzz_require(getpagesize() == PAGE);
     provider = (struct provider){
         .observe = provider.observe,
         .file = file,
         .pvrdma = pvrdma,
+        .qedr = qedr,
         .type = types[(options & (pvrdma ? DATAGRAMS : SERVICE_MASK)) / DATAGRAMS]};
     PLAIN(GET_CONTEXT, get_context, ANSWER);
     KEEP(provider.pd, PLAIN(ALLOC_PD, alloc_pd, ANSWER));

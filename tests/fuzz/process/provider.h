@@ -30,16 +30,20 @@ enum {
 #define REGION_SIZE     0x1000
 #define PROVIDER_QKEY   0x1234
 
+/* By which libqedr would know a QP. */
+#define PROVIDER_POINTER(side) (UINT64_C(0x7f0000001000) + (side))
+
 struct queue {
     uint64_t entries, record; /* `record` is 0 if it has none. */
     uint32_t count, stride;   /* `count` is 0 if there is no such queue. */
     uint32_t position;        /* How many entries the program has written. */
+    uint32_t elements;        /* On qedr, how many elements those were. */
 };
 
 struct provider {
     void (*observe)(struct bytes command); /* Optional: sees each that provider_command sends. */
     struct process_file *file;
-    bool pvrdma;
+    bool pvrdma, qedr;
     enum ibv_qp_type type;
     /* These begin as the answers of the commands do. */
     uint32_t pd, xrcd, cq;
