@@ -282,6 +282,9 @@ int qp_create(struct context *context, const struct qp_init *asked, struct qp **
         error = take_number(qp);
     if (!error)
         error = connect_transport(qp);
+    /* A stream's QP starts in Idle, which Linux's drivers report as INIT. */
+    if (!error && hca_rules(qp->hca)->streams)
+        qp_enter(qp, IBV_QPS_INIT, 0);
     return finish_creation(qp, error, result);
 }
 

@@ -18,7 +18,7 @@ struct opening {
     struct list link;
     uint32_t holders;
     ino_t command_inode;
-    bool probing; /* It has destroyed a QP in RESET, and not modified any since. */
+    bool probing; /* It has destroyed a QP in its first state, and not modified any since. */
 };
 
 struct user_context {

@@ -204,7 +204,8 @@ int verbs_destroy_qp(struct ibv_qp *public)
 {
     struct user_qp *qp = USER(qp, public);
     struct hca *hca = context_lock(public->context);
-    opening_of(public->context)->probing = qp->core->state == IBV_QPS_RESET;
+    opening_of(public->context)->probing =
+        qp->core->state <= (hca_rules(hca)->streams ? IBV_QPS_INIT : IBV_QPS_RESET);
     int error = qp_destroy(qp->core);
     if (!error) {
         scaling_leave(qp);
