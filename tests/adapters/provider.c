@@ -129,6 +129,7 @@ TEST(both_queues_fill_at_their_size_and_go_round, 0)
             assert_int_equal(expect_send(a, IBV_WC_SUCCESS).wr_id, i);
         }
     }
+    need(RECEIVE_CHECKS);
     for (uint32_t i = 0; i < b->init.cap.max_recv_wr; i++)
         post_recv(b, .id = i);
     assert_int_equal(try_recv(b, .id = 0), ENOMEM);
@@ -151,6 +152,7 @@ TEST(both_rings_start_afresh_after_a_reset, 0)
 TEST(both_full_cq_overruns, 0)
 {
     a->send_cq = ibv_create_cq(a->context, 4, NULL, NULL, 0);
+    a->init.cap.max_send_wr = a->send_cq->cqe + 2;
     connect_pair(a, b, IBV_QPT_RC);
     uint64_t posted = 0;
 

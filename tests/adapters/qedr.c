@@ -140,26 +140,10 @@ TEST(qedr_destroying_a_qp_takes_its_completions_from_among_the_others, 0)
     }
 }
 
-TEST(qedr_rings_start_afresh_after_a_reset, IB)
-{
-    connect_pair(a, b, IBV_QPT_RC);
-    for (int round = 0; round < 3; round++) {
-        expect_delivery(a, b);
-        post_recv(b, .id = 99, .length = 1);
-        for (struct side *side = a; side; side = side == a ? b : NULL) {
-            move_to(side, IBV_QPS_ERR);
-            move_to(side, IBV_QPS_RESET);
-            expect_no_completion(side);
-            advance_to(side, IBV_QPS_RTS);
-        }
-    }
-}
-
 TEST(qedr_reset_flushes_on_iwarp_and_the_rings_go_on, IWARP)
 {
     create_qp(a, IBV_QPT_RC);
     create_qp(b, IBV_QPT_RC);
-    move_to(b, IBV_QPS_INIT);
     post_recv(b, .id = 1, .offset = 64, .length = 8);
     move_to(b, IBV_QPS_RESET);
     assert_int_equal(expect_recv(b, IBV_WC_WR_FLUSH_ERR).wr_id, 1);

@@ -1,4 +1,4 @@
-"""Debian's mlx4 and pvrdma providers on `--abi`, under stock programs and our behavioural tests."""
+"""Debian's mlx4, pvrdma and qedr providers, under stock programs and our behavioural tests."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from conftest import REPOSITORY
 from harness import listens_for_rdma_cm, words
 
 MLX4 = ["mlx4:2", "mlx4:3", "mlx4:4"]
-ADAPTERS = [*MLX4, "pvrdma"]
+ADAPTERS = [*MLX4, "pvrdma", "qedr"]
 ITERATIONS = 5
 
 
@@ -35,7 +35,8 @@ def check_pingpong(hosts, abis, command, options=""):
 
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_ibv_devinfo_shows_the_vendors_adapter(host, abi):
-    vendor, part = ("0x15ad", 2080) if abi == "pvrdma" else ("0x02c9", 4100)
+    models = {"pvrdma": ("0x15ad", 2080), "qedr": ("0x1077", 32880)}
+    vendor, part = models.get(abi, ("0x02c9", 4100))
     process = host.run("ibv_devinfo -v", f"--abi {abi}", env={"LD_DEBUG": "files"})
     for line in [rf"vendor_id:\s+{vendor}", rf"vendor_part_id:\s+{part}", r"state:\s+PORT_ACTIVE",
                  r"GID\[  0\]:\s+::ffff:198.51.100.1, RoCE v2"]:
@@ -46,9 +47,9 @@ def test_ibv_devinfo_shows_the_vendors_adapter(host, abi):
 
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_pingpongs(host, abi):
-    commands = ["ibv_rc_pingpong -c", "ibv_ud_pingpong -c", "ibv_srq_pingpong -c"]
-    if abi in MLX4:
-        commands += ["ibv_uc_pingpong -c", "ibv_xsrq_pingpong"]
+    commands = ["ibv_rc_pingpong -c", "ibv_srq_pingpong -c"]
+    commands += ["ibv_ud_pingpong -c"] * (abi != "qedr") + ["ibv_uc_pingpong -c"] * (abi in MLX4)
+    commands += ["ibv_xsrq_pingpong"] * (abi != "pvrdma")
     for command in commands:
         for waiting in ["", "-e"]:
             for abis in pairings(abi):
@@ -63,12 +64,23 @@ def test_perftest(host, abi, verb):
         assert re.search(rf"^ \d+ +{ITERATIONS} +\d+\.\d+", client.stdout, re.MULTILINE)
 
 
-@pytest.mark.parametrize("abi", ADAPTERS)
-def test_rping(host, abi):
+@pytest.mark.parametrize("verb", ["send", "write", "read"])
+def test_perftest_on_iwarp(host, verb):
+    flags = f"-F -R -n {ITERATIONS}" + " --use-srq" * (verb == "send")
+    for measure, abis in zip(["lat", "bw"], pairings("qedr")):
+        command = f"ib_{verb}_{measure} {flags}"
+        _, client = exchange([host], abis, command, options="--link iwarp")
+        assert re.search(rf"^ \d+ +{ITERATIONS} +\d+\.\d+", client.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize("abi, link", [*((abi, "roce") for abi in ADAPTERS), ("qedr", "iwarp")])
+def test_rping(host, abi, link):
+    how = {"ready": listens_for_rdma_cm} if link == "roce" else {}
     for abis in pairings(abi):
         command = f"rping -a {host.address} -C 5 -V -v"
-        server = host.serve(f"{command} -s", f"--abi {abis[0]}", ready=listens_for_rdma_cm)
-        client = host.run(f"{command} -c", f"--abi {abis[1]}")
+        options = [f"--abi {name} --link {link}" for name in abis]
+        server = host.serve(f"{command} -s", options[0], **how)
+        client = host.run(f"{command} -c", options[1])
         assert client.stdout.count("ping data: rdma-ping-") == 5
         server.wait()
 
@@ -88,6 +100,11 @@ def test_mlx4_meets_pvrdma_over_the_wire(two_hosts):
         check_pingpong(two_hosts, ("mlx4", "pvrdma"), f"ibv_{kind}_pingpong -g 0 -c")
 
 
+@pytest.mark.parametrize("kind", ["rc", "xsrq"])
+def test_qedr_meets_mlx4_over_the_wire(two_hosts, kind):
+    check_pingpong(two_hosts, ("qedr", "mlx4"), f"ibv_{kind}_pingpong -g 0")
+
+
 def run_suite(host, program, pattern, abi):
     """The tests close the device on their objects, whose memory a stock provider then leaks."""
     known = shutil.copy(REPOSITORY / "tests/conformance/provider_leaks.txt", host.network.directory)
@@ -99,3 +116,7 @@ def run_suite(host, program, pattern, abi):
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_rings_and_commands(host, build, abi):
     run_suite(host, build / "tests/adapters/adapters", f"@(both|{abi.partition(':')[0]})_*", abi)
+
+
+def test_rings_of_qedr_on_iwarp(host, build):
+    run_suite(host, build / "tests/adapters/adapters", "qedr_*", "qedr --link iwarp")

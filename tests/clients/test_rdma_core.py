@@ -46,7 +46,10 @@ def test_rdma_core_suite(host, user, least):
     assert count >= least
 
 
-@pytest.mark.parametrize("abi, link, least", [("mlx4", "roce", 96), ("pvrdma", "roce", 50)])
+@pytest.mark.parametrize(
+    "abi, link, least",
+    [("mlx4", "roce", 96), ("pvrdma", "roce", 50), ("qedr", "roce", 43), ("qedr", "iwarp", 28)],
+)
 def test_rdma_core_suite_on_an_adapter(host, abi, link, least):
     outcomes = run_suite(host, f"--abi {abi} --link {link}", root=True)
     passed = check(outcomes, abi, link)

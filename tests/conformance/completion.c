@@ -246,6 +246,7 @@ TEST(cq_overrun_raises_an_event_and_breaks_the_qp, IB)
 {
     use_small_cq(b, 4);
     a->attr.timeout = 0;
+    a->init.cap.max_send_wr = b->init.cap.max_recv_wr = b->recv_cq->cqe + 2;
     connect_pair(a, b, IBV_QPT_RC);
     for (int i = 0; i <= b->recv_cq->cqe + 1; i++) {
         post_recv(b, .length = 8);

@@ -282,6 +282,7 @@ TEST(verbs_need_little_stack, BOTH)
     pthread_t thread;
     const uint8_t *deepest = stack;
 
+    need(SILENT_PROVIDER); /* fprintf to stderr takes 8 KiB. */
     assert_ok(pthread_attr_init(&attr));
     assert_ok(pthread_attr_setstack(&attr, stack, sizeof(stack)));
     assert_ok(pthread_create(&thread, &attr, work_and_fail, a));

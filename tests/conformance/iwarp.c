@@ -33,6 +33,7 @@ TEST(iwarp_device_is_an_rnic_without_atomics_or_datagrams, IWARP)
 
 TEST(iwarp_refuses_immediate_data_atomics_and_scattered_reads, IWARP)
 {
+    need(OPCODE_CHECKS);
     connect_pair(a, b, IBV_QPT_RC);
     assert_int_not_equal(try_send(a, IBV_WR_SEND_WITH_IMM, .length = 8), 0);
     assert_int_not_equal(try_send(a, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8), 0);
@@ -41,6 +42,18 @@ TEST(iwarp_refuses_immediate_data_atomics_and_scattered_reads, IWARP)
     assert_int_equal(try_send(a, IBV_WR_RDMA_READ, .count = 2, .pieces = {{0, 8}, {16, 8}}),
                      EINVAL);
     expect_delivery(a, b);
+}
+
+/* Linux's iWARP drivers report their Idle as Init. */
+TEST(iwarp_qp_starts_in_init_and_takes_receives, IWARP)
+{
+    create_qp(a, IBV_QPT_RC);
+    create_qp(b, IBV_QPT_RC);
+    assert_int_equal(query(b).qp_state, IBV_QPS_INIT);
+    post_recv(b, .id = 5, .length = 8);
+    cm_connect(a, b);
+    succeed(a, IBV_WR_SEND, .length = 8);
+    assert_int_equal(expect_recv(b, IBV_WC_SUCCESS).wr_id, 5);
 }
 
 TEST(iwarp_qp_reaches_rts_only_by_connecting, IWARP)

@@ -55,7 +55,7 @@ TEST(list_is_posted_up_to_its_first_bad_request, 0)
         recvs[i] =
             (struct ibv_recv_wr){.wr_id = i, .next = i < 2 ? &recvs[i + 1] : NULL, .sg_list = sges};
     }
-    sends[1].num_sge = (int)a->init.cap.max_send_sge + 1;
+    sends[1].num_sge = has(LIST_CHECKS) ? (int)a->init.cap.max_send_sge + 1 : (int)COUNT(sges);
     recvs[1].num_sge = (int)b->init.cap.max_recv_sge + 1;
     assert_int_not_equal(ibv_post_recv(b->qp, recvs, &bad_recv), 0);
     assert_ptr_equal(bad_recv, &recvs[1]);
@@ -69,6 +69,7 @@ TEST(list_is_posted_up_to_its_first_bad_request, 0)
 
 TEST(full_receive_queue_refuses_until_a_receive_completes, 0)
 {
+    need(RECEIVE_CHECKS);
     b->init.cap.max_recv_wr = 5;
     connect_pair(a, b, IBV_QPT_RC);
     for (uint32_t i = 0; i < b->init.cap.max_recv_wr; i++)

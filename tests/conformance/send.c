@@ -110,11 +110,13 @@ TEST(inline_data_is_copied_when_posted_and_needs_no_key, BOTH | IB)
 
 TEST(inline_data_may_fill_the_reported_capacity_and_no_more, 0)
 {
-    a->init.cap.max_inline_data = 300;
+    uint32_t asked = has(OWN_LIMITS) ? 300 : 200;
+
+    a->init.cap.max_inline_data = asked;
     connect_pair(a, b, IBV_QPT_RC);
     uint32_t most = a->init.cap.max_inline_data;
 
-    assert_true(most >= 300);
+    assert_true(most >= asked);
     fill(a, 0, most + 1, 1);
     post_recv(b, .length = most + 1);
     if (has(INLINE_CHECKS))

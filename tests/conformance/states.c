@@ -76,6 +76,8 @@ static void check_pair(struct side *side, enum ibv_qp_state from, enum ibv_qp_st
 {
     if (from == IBV_QPS_RESET && to == IBV_QPS_ERR)
         return; /* The specification has both allowed and forbidden it. */
+    if (to == IBV_QPS_RESET && from != IBV_QPS_RESET && from != IBV_QPS_ERR && !has(DIRECT_RESETS))
+        return;
     if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) {
         check_attributes(side, from, to, 0);
         return;

@@ -187,6 +187,7 @@ TEST(xrc_keeps_order_while_an_srq_of_another_process_is_empty, BARE | IB)
 
 static void outlive_creator(bool apart, void (*leave)(struct side *))
 {
+    need(OPENING_TARGETS);
     struct side *members[2], *initiator = set_up(members, apart);
 
     deliver(initiator, members[0], 100);
@@ -223,6 +224,7 @@ TEST(xrc_target_outlives_a_creator_that_is_killed, BARE | IB)
 
 TEST(xrc_target_may_be_modified_through_any_handle, BARE | IB)
 {
+    need(OPENING_TARGETS);
     struct side *members[2], *initiator = set_up(members, true);
 
     side_call(members[1], open_here, &members[0]->qp_num, sizeof(uint32_t));
@@ -240,8 +242,10 @@ TEST(srq_outside_the_targets_domain_is_an_invalid_request, BARE | IB)
     post_recv(members[1], .length = 8);
     perform(initiator, IBV_WC_REM_INV_REQ_ERR, IBV_WR_SEND, .srq_num = members[1]->srq_num);
     expect_no_completion(members[1]);
-    assert_refused(open_target(members[1], members[1]->xrcd, members[0]->qp_num), EINVAL);
-    assert_refused(open_target(members[0], members[0]->xrcd, initiator->qp_num), EINVAL);
+    int error = has(OPENING_TARGETS) ? EINVAL : EOPNOTSUPP;
+
+    assert_refused(open_target(members[1], members[1]->xrcd, members[0]->qp_num), error);
+    assert_refused(open_target(members[0], members[0]->xrcd, initiator->qp_num), error);
     tear_down(initiator, members);
 }
 
@@ -268,6 +272,7 @@ TEST(xrc_srq_and_target_hold_their_domain_and_cq, IB)
     join_here(b, NULL);
     connect_xrc(a, b);
     assert_int_equal(ibv_destroy_cq(b->recv_cq), EBUSY);
+    need(BUSY_DOMAINS);
     assert_int_equal(ibv_close_xrcd(b->xrcd), EBUSY);
     assert_ok(ibv_destroy_srq(b->srq));
     assert_int_equal(ibv_close_xrcd(b->xrcd), EBUSY);

@@ -98,6 +98,11 @@ int modify(struct side *side, int mask)
 
 void move_to(struct side *side, enum ibv_qp_state state)
 {
+    if (state == IBV_QPS_RESET && !has(DIRECT_RESETS) && variant_has(IB) &&
+        query(side).qp_state != IBV_QPS_RESET) {
+        side->attr.qp_state = IBV_QPS_ERR;
+        assert_ok(modify(side, IBV_QP_STATE));
+    }
     side->attr.qp_state = state;
     assert_ok(modify(side, IBV_QP_STATE));
 }

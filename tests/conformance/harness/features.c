@@ -34,6 +34,7 @@ static const struct lack {
     {RESIZING_SRQS, EVERY, "the card cannot resize an SRQ"},
     {RATE_LIMITS, EVERY, "the card cannot limit a QP's rate"},
     {IOCTL_COMMANDS, EVERY, "the call has no write() command, and --abi takes no ioctl()"},
+    {OPENING_TARGETS, "qedr", "the provider has no ibv_open_qp"},
 
     {OWN_LIMITS, EVERY, "the card has limits of its own"},
     {OWN_REFUSALS, EVERY, "the provider refuses the call itself, with no explanation"},
@@ -48,6 +49,13 @@ static const struct lack {
     {STILL_COMPLETIONS, EVERY, "the provider moves completions when it destroys a QP"},
     {INHERITED_CONTEXTS, EVERY, "a card serves a context only in the process that opened it"},
     {IDLE_SILENCE, "mlx4 mlx5", "programs may ring the card's doorbells, so these are scanned"},
+    {POSITIVE_ERRORS, "qedr", "the provider negates the errno of a refused post"},
+    {LIST_CHECKS, "qedr", "the provider posts a send with up to 18 entries"},
+    {RECEIVE_CHECKS, "qedr", "the provider posts receives for as long as their ring has room"},
+    {DIRECT_RESETS, "qedr", "on RoCE the provider resets only a QP that it knows to be in Error"},
+    {BUSY_DOMAINS, "qedr", "the provider frees an XRC domain that it has failed to close"},
+    {SILENT_PROVIDER, "qedr", "the provider prints its own line about each error"},
+    {SILENT_EMPTY_SRQS, "qedr", "the card reports an SRQ that has run empty"},
 };
 
 const char *lack_of(enum feature feature)

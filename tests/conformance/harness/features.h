@@ -29,6 +29,7 @@ enum feature {
     RESIZING_SRQS,
     RATE_LIMITS,
     IOCTL_COMMANDS,
+    OPENING_TARGETS,
 
     /* Where a provider is free to differ. */
     OWN_LIMITS,        /* The limits are softhca's, and not a card's. */
@@ -44,6 +45,13 @@ enum feature {
     STILL_COMPLETIONS, /* Destroying a QP moves no other QP's completions. */
     INHERITED_CONTEXTS,
     IDLE_SILENCE,
+    POSITIVE_ERRORS, /* A refused post returns its errno, and not the negative. */
+    LIST_CHECKS,     /* A send is refused for one entry more than the QP takes. */
+    RECEIVE_CHECKS,  /* A QP refuses one receive more than it was made for. */
+    DIRECT_RESETS,   /* A QP goes to Reset from any state, and not only from Error. */
+    BUSY_DOMAINS,    /* An XRC domain outlives a refusal to close it. */
+    SILENT_PROVIDER,
+    SILENT_EMPTY_SRQS, /* Except on iWARP, a message that finds an SRQ empty raises no event. */
 };
 
 /* Why the adapter of this run lacks the feature, or NULL if it has it. */

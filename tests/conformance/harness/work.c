@@ -80,12 +80,17 @@ static void recv_here(struct side *side, void *argument)
         assert_ptr_equal(bad, &wr);
 }
 
+static int errno_of(int result)
+{
+    return has(POSITIVE_ERRORS) ? result : abs(result);
+}
+
 int post_send_work(struct side *side, struct work work)
 {
     struct posting posting = {.work = work};
 
     side_call(side, send_here, &posting, sizeof(posting));
-    return posting.result;
+    return errno_of(posting.result);
 }
 
 int post_recv_work(struct side *side, struct work work)
@@ -93,7 +98,7 @@ int post_recv_work(struct side *side, struct work work)
     struct posting posting = {.work = work};
 
     side_call(side, recv_here, &posting, sizeof(posting));
-    return posting.result;
+    return errno_of(posting.result);
 }
 
 struct polling {

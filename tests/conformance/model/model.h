@@ -59,6 +59,7 @@ struct host {
     struct model_qp qps[QPS];
     struct queue srq;
     bool srq_deeper;
+    bool srq_ran_dry;
     uint32_t srq_limit;
     enum arming arming; /* Of the receive CQ. */
 

@@ -96,10 +96,10 @@ static const struct model_region *choose_range(const struct host *host, uint32_t
     return region;
 }
 
-/* 0 would stand for the side's own key. */
+/* 0 would stand for the side's own key. Some cards' keys have only 26 bits. */
 static uint32_t spoil_rarely(uint32_t key)
 {
-    return key == 0 || one_in(80) ? key ^ 0x5a5a5a5a : key;
+    return key == 0 || one_in(80) ? key ^ 0x25a5a5a : key;
 }
 
 static struct work random_buffer(struct end end, uint32_t length)
@@ -282,6 +282,9 @@ static void step(void)
 
     fprintf(stderr, "host %d, QP %d in state %d, peer in %d\n", end.host, end.qp, qp_of(end)->state,
             qp_of(far_end(end))->state);
+    /* Such a provider keeps the state itself, and does not hear of every error. */
+    if (qp_of(end)->state == IBV_QPS_ERR && !has(DIRECT_RESETS))
+        move_to(rig_select(&rig, end.host, end.qp), IBV_QPS_ERR);
     if (choice < 4)
         replace_region(end);
     else if (choice < 6)

@@ -56,6 +56,11 @@ static bool take_receive(struct end end, struct work *receive)
     struct host *host = host_of(end);
     struct queue *queue = qp_of(end)->has_srq ? &host->srq : &qp_of(end)->receives;
 
+    if (queue == &host->srq) {
+        if (queue->count == 0 && !host->srq_ran_dry && !has(SILENT_EMPTY_SRQS))
+            host->events |= 1U << IBV_EVENT_SRQ_ERR;
+        host->srq_ran_dry = queue->count == 0;
+    }
     if (queue->count == 0)
         return false;
     *receive = queue_take(queue);

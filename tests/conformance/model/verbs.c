@@ -132,6 +132,8 @@ int model_modify(struct end end, enum ibv_qp_state state, int mask, unsigned acc
 
     if (state == IBV_QPS_ERR && (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR))
         end.model->unspecified = true;
+    if (state == IBV_QPS_RESET && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR)
+        end.model->unspecified |= !has(DIRECT_RESETS);
     if (!leads_to(qp->state, state) || !mask_fits(qp, state, mask))
         return EINVAL;
     if (mask & IBV_QP_ACCESS_FLAGS)
@@ -186,7 +188,7 @@ int model_post_recv(struct end end, const struct work *work)
         return EINVAL;
     }
     if (queue->count == DEPTH) {
-        end.model->unspecified |= qp->has_srq && host_of(end)->srq_deeper;
+        end.model->unspecified |= qp->has_srq ? host_of(end)->srq_deeper : !has(RECEIVE_CHECKS);
         return ENOMEM;
     }
     queue->requests[queue->count++] = *work;

@@ -192,7 +192,8 @@ static void copy_elements(const struct work_ring *ring, uint32_t count, uint8_t 
 static uint32_t take_elements(struct work_ring *ring, uint32_t count, uint32_t most, uint8_t *bytes)
 {
     copy_elements(ring, min_u32(count, most), bytes);
-    ring->link = (ring->link + count) % ring->count;
+    /* A count that is too high is most likely a key that has spilt into a receive's first entry. */
+    ring->link = (ring->link + (count > most ? 1 : count)) % ring->count;
     return ring->position++;
 }
 
@@ -222,7 +223,8 @@ static int take_receive(struct work_ring *ring, const struct srq *srq, struct re
     uint8_t bytes[QEDR_SHARED_ELEMENTS * QEDR_ELEMENT];
     copy_elements(ring, 1, bytes);
     uint32_t count = qedr_receive_elements(bytes, srq);
-    uint32_t index = take_elements(ring, count, QEDR_SHARED_ELEMENTS, bytes);
+    uint32_t index =
+        take_elements(ring, count, srq ? QEDR_SHARED_ELEMENTS : QEDR_RECEIVE_ELEMENTS, bytes);
     int error = srq ? qedr_parse_shared_receive(bytes, count, work)
                     : qedr_parse_receive(bytes, count, index, work);
     return error ? error : 1;
