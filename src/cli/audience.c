@@ -54,9 +54,8 @@ int audience_next_option(struct audience *audience, const struct command *comman
 int audience_ask(struct audience *audience)
 {
     const struct cluster *cluster = &audience->cluster;
-    /* A network that a program has made for itself is no part of the cluster. */
-    return member_ask(cluster->host ? cluster->plan : NULL, audience->only_host, &audience->client,
-                      &audience->host);
+    return member_ask(member_is_in(cluster) ? cluster->plan : NULL, audience->only_host,
+                      &audience->client, &audience->host);
 }
 
 void audience_print_help(const struct command *command)

@@ -28,9 +28,9 @@ struct cluster_plan {
     uint32_t captured_host; /* Unless 0, only this host writes to `capture`. */
     char capture[PATH_MAX];
     struct {
-        pid_t holder;     /* A thread that lives in the host's namespaces. */
-        uint64_t network; /* The inode of its network namespace. */
-    } hosts[CLUSTER_MAX_HOSTS + 1];
+        pid_t holder;               /* A thread that lives in the host's namespaces. */
+        uint64_t network;           /* The inode of its network namespace. */
+    } hosts[CLUSTER_MAX_HOSTS + 1]; /* The first is no host, and has the keeper's network. */
 };
 
 /* When a port's link will have carried all that it has been given, in each direction. */

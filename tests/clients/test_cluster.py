@@ -65,6 +65,11 @@ def test_a_rail_that_is_down_keeps_its_device(host, link):
         ("softhca0", "ACTIVE", "eth0"), ("softhca1", "DOWN", "eth1")]
 
 
+def test_clusters_do_not_repeat_each_others_pids(host):
+    """MPICH names its shared memory after a host and a pid, and two jobs would then share it."""
+    assert len({run_cluster(host, "--hosts 1", "echo $$") for _ in range(4)}) > 1
+
+
 def test_two_clusters_run_side_by_side(host):
     """Each serves on the same address and port while the other does."""
     clusters = [start_cluster(host, "", f"""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from clusters import run_cluster
+from clusters import run_cluster, start_cluster
 from harness import listens_for_rdma_cm, wait_until
 from test_bugs import HANGS
 
@@ -124,6 +124,11 @@ def test_a_cycle_across_the_hosts_of_a_cluster(host, bugs, link):
         eventually has_deadlock""")
     assert re.search(r"Deadlock: pid (\d+) \S+ on host1 waits for pid \d+ \S+ on host2, "
                      r"which waits for pid \1 ", line)
+
+
+def test_a_clusters_timeout_asks_every_host(host, bugs):
+    job = start_cluster(host, "--timeout 3", f"softhca on host2 {bugs}/hang_not_rearmed")
+    assert re.search(r"on host2 .*\n.*is not armed", job.wait(TIMEOUT).stderr)
 
 
 def test_timeout_says_why_and_ends_the_whole_tree(host, bugs):

@@ -84,6 +84,7 @@ static void *hold(void *argument)
 
 int hosts_make(struct keeper *keeper)
 {
+    keeper->plan.hosts[0].network = namespace_of(getpid(), "net");
     static struct birth birth;
     birth.keeper = keeper;
     sem_init(&birth.done, 0, 0);

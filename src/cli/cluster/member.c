@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -37,6 +38,13 @@ int member_find_host(const struct cluster *cluster, const char *name, uint32_t *
     return *host ? 0
                  : refuse(EINVAL, "there is no host \"%s\": this cluster has host1 to host%u", name,
                           cluster->plan->host_count);
+}
+
+bool member_is_in(const struct cluster *cluster)
+{
+    struct stat own;
+    return cluster->host || (cluster->plan && stat("/proc/thread-self/ns/net", &own) == 0 &&
+                             own.st_ino == cluster->plan->hosts[0].network);
 }
 
 static int join(const struct cluster_plan *plan, uint32_t host, const char *kind)

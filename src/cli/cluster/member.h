@@ -15,6 +15,10 @@
 /* The host that has this name, number or address. */
 int member_find_host(const struct cluster *cluster, const char *name, uint32_t *host);
 
+/* Whether this process is on a host, or beside the keeper as the supervisor is. A network that a
+ * program has made for itself is no part of the cluster. */
+bool member_is_in(const struct cluster *cluster);
+
 /* Moves this process to a host, in the same working directory. */
 int member_enter(const struct cluster_plan *plan, uint32_t host);
 

@@ -15,6 +15,7 @@
 
 #include "base/cause.h"
 #include "cli/cluster/keeper.h"
+#include "os/system.h"
 
 #define DOCKER_REMEDY                                                                              \
     "give `docker run` the options --security-opt seccomp=unconfined --security-opt "              \
@@ -125,6 +126,15 @@ int privilege_mount(const char *type, const char *path)
                   path);
 }
 
+/* Programs name files in /tmp and /dev/shm after their host and pid, so two clusters must not count
+ * from the same number. Every system allows pids up to 32767. */
+static void scatter_pids(void)
+{
+    char last[16];
+    snprintf(last, sizeof(last), "%u", 1000 + (unsigned)(system_random() % 29000));
+    write_file("/proc/sys/kernel/ns_last_pid", last);
+}
+
 int privilege_isolate(void)
 {
     if (unshare(CLONE_NEWNS | CLONE_NEWNET) != 0)
@@ -132,7 +142,10 @@ int privilege_isolate(void)
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return refuse(errno, "a cluster needs mounts of its own (%s): in a container, %s",
                       strerror(errno), DOCKER_REMEDY);
-    return privilege_mount("proc", "/proc");
+    int error = privilege_mount("proc", "/proc");
+    if (!error)
+        scatter_pids();
+    return error;
 }
 
 static _Noreturn void try_and_report(int report)
