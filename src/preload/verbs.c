@@ -11,6 +11,7 @@
 #include "os/crc.h"
 #include "os/libc.h"
 #include "preload/lookup.h"
+#include "preload/vendors.h"
 
 static bool is_native(void)
 {
@@ -116,6 +117,7 @@ static void lack(const char *function, const char *feature)
 /* Written out, as the one place where a stock provider's context passes through our hands. */
 DEFINE(struct ibv_context *, ibv_open_device, (struct ibv_device * device))
 {
+    vendors_note_opening();
     if (is_native())
         return verbs_open_device(device);
     __auto_type stock = STOCK(ibv_open_device);
