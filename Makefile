@@ -3,18 +3,19 @@
 #   make                     build/bin/softhca and build/lib/libsofthca.so
 #   make demo                build, then show two processes talking
 #   make test [SUITES=...]   build, then run the test suites
+#   make test-current        run conda-forge's UCX, libfabric and MPIs; needs micromamba
 #   make bench, interop      measure speed; run against Linux's own drivers in a virtual machine
 #   make fuzz [FUZZERS=...]  run each fuzzer for FUZZ_SECONDS (600), and show what it covered
 #   make install             to PREFIX (/usr/local), under DESTDIR; `make uninstall` undoes it
-#   make deb, tarball        packages, in build/
+#   make deb, tarball        packages, in build/; the tarball needs micromamba
 #   make clang, aarch64      build with clang, or for aarch64, and run the unit tests
 #   make programs            every test, benchmark and example; `make build/tests/unit/NAME` for one
-#   make lint [FILES=...]    check formatting, C and shell scripts; `make format` reformats
+#   make lint [FILES=...]    check formatting, C, Python and shell; `make format` reformats
 #
 # All but the first, install and the last two install missing Debian packages first.
 #
 #   LTO=0                    no link-time optimization, for quick turns
-#   WERROR=0                 warnings are not errors, for a compiler that we have not tried
+#   WERROR=1                 warnings are errors, as in CI
 #   SANITIZE=address|thread  with ASan and UBSan, or TSan, in build-address or build-thread
 
 SANITIZE ?=
@@ -29,15 +30,15 @@ sanitizers_address = address,undefined
 sanitizers_thread = thread
 OPTIONS = --prefix=/ --bindir=bin --libdir=lib --datadir=share --includedir=include \
           --mandir=share/man -Dlto=$(if $(filter 0,$(LTO)),false,true) \
-          -Dwerror=$(if $(filter 0,$(WERROR)),false,true) \
+          -Dwerror=$(if $(filter 1,$(WERROR)),true,false) \
           -Db_sanitize=$(or $(sanitizers_$(SANITIZE)),$(error SANITIZE is address or thread)) \
           $(if $(SANITIZE),-Doptimization=1) $(MESON_OPTIONS)
 NINJA = ninja -C $(BUILD) -j$(JOBS) $(if $(shell test -t 2 && echo terminal),,--quiet)
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 .NOTPARALLEL:
-.PHONY: all configure programs demo test bench interop install uninstall deb tarball clang \
-        aarch64 fuzzers fuzz lint format clean
+.PHONY: all configure programs demo test test-current bench interop install uninstall deb \
+        tarball clang aarch64 fuzzers fuzz lint format clean
 
 all: configure
 	@$(NINJA) product
@@ -63,6 +64,9 @@ IN_BUILD = BUILD='$(abspath $(BUILD))' SANITIZE=$(SANITIZE)
 
 test: needs-test programs
 	@$(IN_BUILD) $(FIXED_ADDRESSES) tests/run $(SUITES)
+
+test-current: needs-test all
+	@$(IN_BUILD) tests/run current
 
 bench: needs-bench programs
 	@$(IN_BUILD) bench/run
@@ -96,10 +100,9 @@ deb: needs-package
 
 RELEASE = softhca-$(shell sed -n "s/^ *version: '\(.*\)',/\1/p" meson.build)-$(shell uname -m)
 
-tarball: needs-build all
-	@rm -rf $(BUILD)/$(RELEASE)
-	@$(INSTALL_TO) '$(abspath $(BUILD))/$(RELEASE)'
-	tar -C $(BUILD) --owner=0 --group=0 -czf $(BUILD)/$(RELEASE).tar.gz $(RELEASE)
+tarball: needs-build
+	@scripts/make-tarball build-tarball $(RELEASE)
+	@mkdir -p $(BUILD) && cp -v build-tarball/$(RELEASE).tar.gz $(BUILD)/
 
 clang: needs-clang
 	@CC=clang $(MAKE) BUILD=build-clang test SUITES='unit preload'

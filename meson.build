@@ -2,8 +2,7 @@ project('softhca', 'c',
         version: '0.1.0',
         license: 'BSD-2-Clause',
         meson_version: '>= 0.61',
-        default_options: ['c_std=c11', 'optimization=2', 'debug=true', 'warning_level=2',
-                          'werror=true'])
+        default_options: ['c_std=c11', 'optimization=2', 'debug=true', 'warning_level=2'])
 
 cc = meson.get_compiler('c')
 fs = import('fs')
@@ -29,6 +28,17 @@ if get_option('fuzz')
     add_project_arguments('-fsanitize=fuzzer-no-link', '-fprofile-instr-generate',
                           '-fcoverage-mapping', language: 'c')
 endif
+if get_option('bundled')
+    add_project_arguments('-DSOFTHCA_OLD_GLIBC',
+                          '-include' + meson.current_source_dir() / 'src/os/old_glibc.h',
+                          language: 'c')
+    add_project_link_arguments('-Wl,--enable-new-dtags,-rpath,$ORIGIN/../lib/softhca', language: 'c')
+endif
+
+# Nothing links these, so no dependency would miss them.
+foreach header : ['infiniband/umad.h', 'infiniband/verbs.h', 'isa-l/crc.h', 'rdma/rdma_cma.h']
+    cc.has_header(header, required: true)
+endforeach
 
 # For every folder below:
 #   run_command(sources, '*.c', 'folder', check: true).stdout().split()
@@ -52,7 +62,7 @@ elif cmocka.found()
     subdir('tests')
     subdir('bench')
 endif
-if not meson.is_cross_build()
+if not (meson.is_cross_build() or get_option('bundled'))
     subdir('examples')
 endif
 

@@ -5,11 +5,10 @@
 #include <link.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/cause.h"
+#include "os/system.h"
 
 /* The default follows `ulimit -s`, and may be more than mlockall or `ulimit -v` leaves room for. */
 #define STACK_SIZE (512 * 1024)
@@ -64,30 +63,14 @@ static int add_thread_locals(struct dl_phdr_info *module, size_t unused, void *s
     return 0;
 }
 
-static int create(pthread_t *thread, void *(*run)(void *argument), void *argument)
-{
-    sigset_t all;
-    sigfillset(&all);
-    size_t size = STACK_SIZE;
-    dl_iterate_phdr(add_thread_locals, &size);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, size);
-    int error = pthread_attr_setsigmask_np(&attributes, &all);
-    if (!error)
-        error = pthread_create(thread, &attributes, run, argument);
-    pthread_attr_destroy(&attributes);
-    return error;
-}
-
 int background_start(void *(*run)(void *argument), void *argument)
 {
+    size_t size = STACK_SIZE;
+    dl_iterate_phdr(add_thread_locals, &size);
     pthread_t thread;
-    int error = create(&thread, run, argument);
-    if (error) {
-        errno = error;
-        return refuse_errno("starting the device's thread");
-    }
+    int error = system_start_sized_thread(&thread, size, run, argument);
+    if (error)
+        return error;
     if (thread_count)
         atomic_fetch_sub(thread_count, 1);
     /* The new thread could not do these itself, since it may not get to run without them. */

@@ -16,6 +16,10 @@ void *libc_resolve(enum libc_function function)
 {
     int saved_errno = errno;
     void *address = dlsym(RTLD_NEXT, names[function]);
+#ifdef SOFTHCA_OLD_GLIBC
+    if (!address)
+        address = old_glibc_substitute(names[function]);
+#endif
     /* A library that was loaded after libc has no next; nothing is interposed then. */
     if (!address)
         address = dlsym(RTLD_DEFAULT, names[function]);

@@ -17,7 +17,13 @@
     X(__realpath_chk) X(pthread_cancel) X(exit)                                                     \
     X(brk) X(madvise) X(malloc_trim) X(mmap) X(mprotect) X(mremap) X(munmap) X(pkey_mprotect)      \
     X(sbrk) X(shmat) X(shmdt) X(getcwd) X(get_current_dir_name) X(__getcwd_chk)                    \
-    X(recv) X(recvfrom) X(recvmsg) X(send) X(sendmsg) X(sendto) X(__recv_chk) X(__recvfrom_chk)
+    X(recv) X(recvfrom) X(recvmsg) X(send) X(sendmsg) X(sendto) X(__recv_chk) X(__recvfrom_chk) \
+    OLD_LIBC_FUNCTIONS(X)
+#ifdef SOFTHCA_OLD_GLIBC
+#define OLD_LIBC_FUNCTIONS(X) X(__xstat) X(__lxstat) X(__fxstat) X(__fxstatat)
+#else
+#define OLD_LIBC_FUNCTIONS(X)
+#endif
 /* clang-format on */
 
 enum libc_function {

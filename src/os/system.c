@@ -33,20 +33,28 @@ uint64_t system_random(void)
     return random_next(&value);
 }
 
-int system_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument)
+int system_start_sized_thread(pthread_t *thread, size_t stack_size, void *(*run)(void *argument),
+                              void *argument)
 {
-    sigset_t all;
-    sigfillset(&all);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    int error = pthread_attr_setsigmask_np(&attributes, &all);
-    if (!error)
-        error = pthread_create(thread, &attributes, run, argument);
+    if (stack_size)
+        pthread_attr_setstacksize(&attributes, stack_size);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, &attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     if (!error)
         return 0;
     errno = error;
     return refuse_errno("starting the device's thread");
+}
+
+int system_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument)
+{
+    return system_start_sized_thread(thread, 0, run, argument);
 }
 
 static THREAD_LOCAL int32_t thread_id;

@@ -9,7 +9,9 @@
 uint64_t system_now(void);
 uint64_t system_random(void);
 
-/* Starts a thread that takes none of the program's signals. */
+/* Starts a thread that takes none of the program's signals. A stack size of 0 is the default. */
+int system_start_sized_thread(pthread_t *thread, size_t stack_size, void *(*run)(void *argument),
+                              void *argument);
 int system_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
 /* gettid without the system call. In a forked child, call system_after_fork first. */

@@ -51,14 +51,14 @@ static void react(struct trial *trial, struct end *end, struct end *peer, bool a
 {
     if (end->stream.state == STREAM_AWAITING_ANSWER) {
         struct rdma_conn_param parameters = end_parameters(end, "answer");
-        assert_string_equal(end->private_data, "question");
+        assert_string_equal((char *)end->private_data, "question");
         assert_int_equal(stream_accept(&end->stream, &parameters), 0);
     }
     if (end->qp->state != IBV_QPS_RTS || trial->posted[active])
         return;
     trial->posted[active] = true;
     if (active)
-        assert_string_equal(end->private_data, "answer");
+        assert_string_equal((char *)end->private_data, "answer");
     for (size_t i = 0; i < ARRAY_SIZE(messages); i++) {
         const struct message *message = &messages[i];
         bool reads = message->opcode == IBV_WR_RDMA_READ;

@@ -240,7 +240,7 @@ static void rejection_carries_private_data_and_leaves_the_qp_usable(void **state
     reply.private_length = 4;
     give_frame(end, reply);
     assert_int_equal(end->event.type, RDMA_CM_EVENT_REJECTED);
-    assert_string_equal(end->private_data, "busy");
+    assert_string_equal((char *)end->private_data, "busy");
     assert_int_equal(end->qp->state, IBV_QPS_INIT);
     assert_null(end->qp->transport_state);
 }

@@ -205,8 +205,6 @@ typedef int comparison(const void *, const void *);
     X(ssize_t, process_vm_writev,                                                                  \
       (pid_t a, const struct iovec *b, size_t c, const struct iovec *d, size_t e, size_t f),       \
       (a, b, c, d, e, f), -1, ENOMEM)                                                              \
-    X(int, pthread_attr_setsigmask_np, (pthread_attr_t *a, const sigset_t *b), (a, b), ENOMEM,     \
-      ENOMEM)                                                                                      \
     X(int, pthread_create, (pthread_t *a, const pthread_attr_t *b, void *(*c)(void *), void *d),   \
       (a, b, c, d), EAGAIN, EAGAIN)                                                                \
     X(int, pthread_key_create, (pthread_key_t *a, void (*b)(void *)), (a, b), EAGAIN, EAGAIN)      \

@@ -67,6 +67,9 @@ static bool rebind_table(const struct object *object, const char *only, Elf64_Sx
         const char *name = (const char *)dynamic_value(object, DT_STRTAB) + symbol->st_name;
         if (only && strcmp(name, only) != 0)
             continue;
+        /* From 2.38, glibc's headers give strtol and its kin this prefix. */
+        if (strncmp(name, "__isoc23_", strlen("__isoc23_")) == 0)
+            name += strlen("__isoc23_");
         void *replacement = replacement_for(name);
         if (replacement) {
             complete &= overwrite(object->base + table[i].r_offset, replacement);
