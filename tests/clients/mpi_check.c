@@ -1,8 +1,10 @@
 /* An MPI program that checks its own results: point-to-point, collective and one-sided operations,
- * at sizes that take a library through its inline, eager and rendezvous protocols. */
+ * at sizes that take a library through its inline, eager and rendezvous protocols.
+ * An argument names what to do without: "one-sided" or "any-source". */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_COUNT = 1 << 17,
@@ -11,6 +13,7 @@ enum {
 
 static const int counts[] = {0, 1, 100, 4000, MAX_COUNT};
 static int rank, ranks, left, right;
+static const char *without;
 
 static void expect(const char *what, long got, long wanted)
 {
@@ -43,10 +46,11 @@ static void check_point_to_point(long *out, long *in, int count)
     fill(out, rank, count);
     for (int distance = 1; distance < ranks; distance++) {
         int to = (rank + distance) % ranks, from = (rank + ranks - distance) % ranks, received;
+        int source = strcmp(without, "any-source") == 0 ? from : MPI_ANY_SOURCE;
         MPI_Request request;
         MPI_Status status;
         MPI_Issend(out, count, MPI_LONG, to, distance, MPI_COMM_WORLD, &request);
-        MPI_Recv(in, MAX_COUNT, MPI_LONG, MPI_ANY_SOURCE, distance, MPI_COMM_WORLD, &status);
+        MPI_Recv(in, MAX_COUNT, MPI_LONG, source, distance, MPI_COMM_WORLD, &status);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         MPI_Get_count(&status, MPI_LONG, &received);
         expect("the source of MPI_Recv", status.MPI_SOURCE, from);
@@ -85,6 +89,23 @@ static void check_put_and_get(MPI_Win window, const long *exposed, long *buffer,
     verify("MPI_Get", buffer, (left + ranks - 1) % ranks, count);
 }
 
+/* A large sum and then a small one, each under the lock of the neighbour on the right. */
+static void check_accumulate(MPI_Win window, const long *exposed, long *buffer, int count)
+{
+    fill(buffer, rank, count);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, window);
+    MPI_Accumulate(buffer, count, MPI_LONG, right, 0, count, MPI_LONG, MPI_SUM, window);
+    MPI_Accumulate(buffer, 1, MPI_LONG, right, 0, 1, MPI_LONG, MPI_SUM, window);
+    MPI_Win_unlock(right, window);
+    MPI_Barrier(MPI_COMM_WORLD);
+
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, window);
+    for (int i = 0; i < count; i++)
+        expect("MPI_Accumulate", exposed[i], (i ? 2 : 3) * word(left, count, i));
+    MPI_Win_unlock(rank, window);
+}
+
 /* All ranks count on a word of rank 0, and then race to claim the next word. */
 static void check_atomics(MPI_Win window, long *exposed)
 {
@@ -110,25 +131,35 @@ static void check_atomics(MPI_Win window, long *exposed)
     expect("the number of winners of MPI_Compare_and_swap", totals[1], 1);
 }
 
+static void check_one_sided(long *buffer)
+{
+    static long exposed[MAX_COUNT];
+    MPI_Win window;
+    MPI_Win_create(exposed, sizeof(exposed), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    for (size_t i = 0; i < sizeof(counts) / sizeof(counts[0]); i++)
+        check_put_and_get(window, exposed, buffer, counts[i]);
+    check_accumulate(window, exposed, buffer, MAX_COUNT);
+    check_atomics(window, exposed);
+    MPI_Win_free(&window);
+}
+
 int main(int argc, char **argv)
 {
-    static long out[MAX_COUNT], in[MAX_COUNT], exposed[MAX_COUNT];
-    MPI_Win window;
+    static long out[MAX_COUNT], in[MAX_COUNT];
 
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    without = argc > 1 ? argv[1] : "";
     left = (rank + ranks - 1) % ranks;
     right = (rank + 1) % ranks;
 
-    MPI_Win_create(exposed, sizeof(exposed), sizeof(long), MPI_INFO_NULL, MPI_COMM_WORLD, &window);
     for (size_t i = 0; i < sizeof(counts) / sizeof(counts[0]); i++) {
         check_point_to_point(out, in, counts[i]);
         check_collectives(out, in, counts[i]);
-        check_put_and_get(window, exposed, in, counts[i]);
     }
-    check_atomics(window, exposed);
-    MPI_Win_free(&window);
+    if (strcmp(without, "one-sided") != 0)
+        check_one_sided(in);
 
     printf("rank %d of %d passed\n", rank, ranks);
     MPI_Finalize();
