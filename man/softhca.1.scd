@@ -95,9 +95,10 @@ Each option is also a variable, which children inherit: *--udp-port* is
 *--link* roce|ib|iwarp
 	The kind of device. The default is *roce*.
 
-*--abi* mlx4[:_version_]|pvrdma
+*--abi* mlx4[:_version_]|mlx5|pvrdma|qedr
 	Appear as that adapter, driven by its stock provider. The version of mlx4's
-	ABI is 2, 3 or 4.
+	ABI is 2, 3 or 4. All have RoCE; mlx4 and mlx5 also take *--link ib*, and
+	qedr *--link iwarp*.
 
 *--fabric* _name_
 	Processes of one user and host meet only within a fabric. The default is
