@@ -7,7 +7,8 @@
 
 #define MAX_LOG_ALIGNMENT 12
 
-int dm_create(struct context *context, uint64_t length, uint32_t log_alignment, struct dm **result)
+int dm_create(struct context *context, uint64_t length, uint32_t log_alignment, uint8_t *bytes,
+              struct dm **result)
 {
     struct hca *hca = context->hca;
     if (length == 0 || length > DEVICE_MEMORY_SIZE)
@@ -23,7 +24,8 @@ int dm_create(struct context *context, uint64_t length, uint32_t log_alignment, 
     if (!dm)
         return -ENOMEM;
     /* Programs see only offsets from 0, which have every alignment. */
-    dm->bytes = calloc(1, length);
+    dm->borrowed = bytes;
+    dm->bytes = bytes ? memset(bytes, 0, length) : calloc(1, length);
     if (!dm->bytes) {
         object_destroy(&dm->object);
         return refuse(ENOMEM, "there is no memory for %" PRIu64 " bytes", length);
@@ -40,7 +42,8 @@ int dm_destroy(struct dm *dm)
     if (error)
         return error;
     object_hca(&dm->object)->device_memory_bytes -= dm->length;
-    free(dm->bytes);
+    if (!dm->borrowed)
+        free(dm->bytes);
     object_destroy(&dm->object);
     return 0;
 }

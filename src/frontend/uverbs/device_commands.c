@@ -127,6 +127,7 @@ int command_query_device_ex(struct call *call)
     response->timestamp_mask = attr.completion_timestamp_mask & driver->timestamp_mask;
     response->hca_core_clock = response->timestamp_mask ? attr.hca_core_clock : 0;
     describe_raw_packets(driver, &attr, response);
+    response->max_dm_size = driver->device_memory ? attr.max_dm_size : 0;
     if (driver->paging)
         describe_paging(&attr, response);
     if (driver->describe_device)

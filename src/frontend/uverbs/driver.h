@@ -69,8 +69,9 @@ struct driver {
     bool stamps_always;      /* Its provider does not say which CQs need the time. */
     bool ignores_overrun;    /* A CQ can be made that overwrites its unread entries. */
     bool multicast;
-    bool own_qp_types;        /* interpret_qp makes one of the core's of IBV_QPT_DRIVER. */
-    bool paging;              /* Regions may be on demand. */
+    bool own_qp_types; /* interpret_qp makes one of the core's of IBV_QPT_DRIVER. */
+    bool paging;       /* Regions may be on demand. */
+    bool device_memory;
     bool rich_flows;          /* Its flows can also match IPv6 headers, and tag or drop frames. */
     bool polls_without_lock;  /* Its provider does, so ibv_poll_cq runs under the adapter's. */
     uint32_t doorbell_pages;  /* What mmap() of the file reaches. An unused page costs nothing. */
@@ -82,9 +83,9 @@ struct driver {
     int (*check_context)(const struct driver_data *data);
     /* Optional. Gives its part of the extended attributes. */
     void (*describe_device)(const struct ibv_device_attr_ex *attr, struct driver_data *data);
-    /* Optional. Serves the struct ib_uverbs_ioctl_hdr at `address`, and alone runs without the
-     * lock. With -ENOTTY libibverbs falls back on write(). */
-    int (*ioctl)(struct uverbs_file *file, uint64_t address);
+    /* Optional. What it serves by ioctl(), and the end of a message about an object of its own. */
+    const struct method_entry *methods;
+    const char *method_hint;
 
     /* Optional. These work out what the program asked for, from what the provider made of it. */
     void (*interpret_srq)(const struct uverbs_file *file, struct ibv_srq_attr *asked);

@@ -1,13 +1,13 @@
 #include "frontend/uverbs/file.h"
 
 #include <fcntl.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "frontend/uverbs/command.h"
 #include "frontend/uverbs/events.h"
+#include "frontend/uverbs/method.h"
 #include "frontend/uverbs/scan.h"
 #include "frontend/uverbs/uverbs.h"
 #include "os/fd.h"
@@ -100,10 +100,7 @@ static ssize_t file_read(void *state, int fd, void *buffer, size_t length)
 static int file_ioctl(void *state, int fd, unsigned long request, void *argument)
 {
     (void)fd;
-    struct uverbs_file *file = state;
-    return request == RDMA_VERBS_IOCTL && file->driver->ioctl
-               ? file->driver->ioctl(file, (uintptr_t)argument)
-               : -ENOTTY;
+    return request == RDMA_VERBS_IOCTL ? method_call(state, (uintptr_t)argument) : -ENOTTY;
 }
 
 static void file_release(void *state)

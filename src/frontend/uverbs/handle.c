@@ -66,9 +66,11 @@ void handle_drop_pin(struct uverbs_object *object, struct pin *pin)
 void *handle_find(const struct uverbs_file *file, enum object_kind kind, uint32_t handle)
 {
     static const char *const names[OBJECT_KINDS] = {
-        [OBJECT_FLOW] = "flow", [OBJECT_QP] = "QP",           [OBJECT_MW] = "window",
-        [OBJECT_MR] = "region", [OBJECT_SRQ] = "SRQ",         [OBJECT_CQ] = "CQ",
-        [OBJECT_PD] = "PD",     [OBJECT_XRCD] = "XRC domain", [OBJECT_AH] = "address handle"};
+        [OBJECT_FLOW] = "flow",       [OBJECT_DM] = "device memory",
+        [OBJECT_QP] = "QP",           [OBJECT_MW] = "window",
+        [OBJECT_MR] = "region",       [OBJECT_SRQ] = "SRQ",
+        [OBJECT_CQ] = "CQ",           [OBJECT_PD] = "PD",
+        [OBJECT_XRCD] = "XRC domain", [OBJECT_AH] = "address handle"};
     struct uverbs_object *object = table_get(&file->handles, handle);
     if (likely(object && object->core && object->core->kind == kind))
         return object;

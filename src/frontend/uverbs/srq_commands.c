@@ -29,9 +29,10 @@ static int create(struct call *call, const struct ib_uverbs_create_xsrq *request
     int error = driver->map_srq(srq, &granted, &call->driver);
     if (!error) {
         const struct limits *limits = &file_hca(file)->settings.limits;
-        struct ibv_srq_attr attr = {core_size(asked.max_wr, granted.max_wr, limits->max_srq_wr),
-                                    core_size(asked.max_sge, granted.max_sge, limits->max_sge),
-                                    granted.srq_limit};
+        /* Linux makes an SRQ for no receives too. */
+        struct ibv_srq_attr attr = {
+            core_size(max_u32(asked.max_wr, 1), granted.max_wr, limits->max_srq_wr),
+            core_size(asked.max_sge, granted.max_sge, limits->max_sge), granted.srq_limit};
         error = srq_create(pd, &attr, xrcd, cq, &core);
     }
     if (!error) {

@@ -38,7 +38,8 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
     struct hca *hca = context_lock(context);
     int error = mask_check("comp_mask", attr->comp_mask, 0);
     if (!error)
-        error = dm_create(core_context(context), attr->length, attr->log_align_req, &dm->core);
+        error =
+            dm_create(core_context(context), attr->length, attr->log_align_req, NULL, &dm->core);
     if (!error) {
         wrapper_adopt(dm, &dm->core->object);
         user_dm_describe(dm, context);

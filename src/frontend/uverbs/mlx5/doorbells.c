@@ -17,7 +17,7 @@
 /* For thread domains. The provider takes one page more than it is told, and an index has 8 bits. */
 #define EXTRA_PAGES 255U
 
-static uint8_t *page_at(const struct uverbs_file *file, enum mlx5_ib_mmap_cmd kind, uint32_t index)
+uint8_t *mlx5_page_at(const struct uverbs_file *file, enum mlx5_ib_mmap_cmd kind, uint32_t index)
 {
     return file->doorbells + ((size_t)kind << 8 | index) * file->page_size;
 }
@@ -27,7 +27,8 @@ static void describe_clock(const struct uverbs_file *file)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    *(struct mlx5_ib_clock_info *)page_at(file, MLX5_IB_MMAP_CLOCK_INFO, MLX5_IB_CLOCK_INFO_V1) =
+    *(struct mlx5_ib_clock_info *)mlx5_page_at(file, MLX5_IB_MMAP_CLOCK_INFO,
+                                               MLX5_IB_CLOCK_INFO_V1) =
         (struct mlx5_ib_clock_info){.nsec = now.tv_sec * SECOND + now.tv_nsec,
                                     .cycles = hca_now(file_hca(file)),
                                     .mult = 1,
@@ -96,9 +97,9 @@ static bool take_page(uint8_t *page)
 bool mlx5_take_doorbells(const struct uverbs_file *file)
 {
     /* With MLX5_SHUT_UP_BF the provider maps the context's page as an uncached one. */
-    bool rung = take_page(page_at(file, MLX5_IB_MMAP_REGULAR_PAGE, 0));
-    rung |= take_page(page_at(file, MLX5_IB_MMAP_NC_PAGE, 0));
+    bool rung = take_page(mlx5_page_at(file, MLX5_IB_MMAP_REGULAR_PAGE, 0));
+    rung |= take_page(mlx5_page_at(file, MLX5_IB_MMAP_NC_PAGE, 0));
     for (uint32_t i = 0; i < file->extra_doorbells; i++)
-        rung |= take_page(page_at(file, MLX5_IB_MMAP_ALLOC_WC, i));
+        rung |= take_page(mlx5_page_at(file, MLX5_IB_MMAP_ALLOC_WC, i));
     return rung;
 }

@@ -98,8 +98,8 @@ static int take_bytes(struct cursor *cursor, uint32_t skipped, uint32_t length,
 static int parse_inline(struct cursor *cursor, uint32_t skipped, uint32_t length,
                         struct send_work *work)
 {
-    if (work->wr.num_sge == MAX_SGE)
-        return refuse(EINVAL, "the request has more than %u data segments", MAX_SGE);
+    if (work->wr.num_sge == WORK_MAX_SGE)
+        return refuse(EINVAL, "the request has more than %u data segments", WORK_MAX_SGE);
     if (take_bytes(cursor, skipped, length, &work->sges[work->wr.num_sge]))
         return -EINVAL;
     if (length > 0)

@@ -4,6 +4,7 @@
 #include <rdma/mlx5-abi.h>
 
 #include "frontend/uverbs/mellanox/queues.h"
+#include "frontend/uverbs/method.h"
 #include "frontend/uverbs/mlx5/format.h"
 
 /* In blocks of a send ring, and in entries of a receive ring or an SRQ's. */
@@ -30,7 +31,10 @@ static inline struct mlx5_qp *mlx5_qp_of(struct uverbs_qp *qp)
 /* The rest are operations of struct driver, unless they say otherwise. */
 
 /* doorbells.c */
-#define MLX5_DOORBELL_PAGES (MLX5_IB_MMAP_DEVICE_MEM << 8)
+#define MLX5_MEMORY_PAGES   256U /* Of device memory, which follows the doorbells. */
+#define MLX5_DOORBELL_PAGES ((MLX5_IB_MMAP_DEVICE_MEM << 8) + MLX5_MEMORY_PAGES)
+/* What mmap() reaches by a kind and an index. */
+uint8_t *mlx5_page_at(const struct uverbs_file *file, enum mlx5_ib_mmap_cmd kind, uint32_t index);
 int mlx5_check_context(const struct driver_data *data);
 void mlx5_describe_context(struct uverbs_file *file, struct driver_data *data);
 bool mlx5_take_doorbells(const struct uverbs_file *file);
@@ -51,4 +55,7 @@ int mlx5_interpret_dc(struct qp_init *init, const struct mlx5_ib_create_qp *requ
 void mlx5_answer_modify(const struct qp *qp, struct driver_data *data);
 
 /* devx.c */
-int mlx5_ioctl(struct uverbs_file *file, uint64_t address);
+method_handler mlx5_devx_create, mlx5_devx_destroy, mlx5_devx_other;
+
+/* methods.c */
+extern const struct method_entry mlx5_methods[];

@@ -1,0 +1,84 @@
+/* What libmlx5 asks for by ioctl() alone. */
+#include <rdma/mlx5_user_ioctl_cmds.h>
+#include <rdma/mlx5_user_ioctl_verbs.h>
+
+#include "core/dm.h"
+#include "diagnostics/explain.h"
+#include "frontend/uverbs/mlx5/mlx5.h"
+
+/* The first of enough free pages of device memory, or MLX5_MEMORY_PAGES. */
+static uint32_t find_pages(struct uverbs_file *file, const uint8_t *first, uint64_t length)
+{
+    bool taken[MLX5_MEMORY_PAGES] = {false};
+    list_for_each (const struct dm, dm, &file->context.objects[OBJECT_DM], object.link)
+        for (uint64_t offset = 0; offset < dm->length; offset += file->page_size)
+            taken[(dm->bytes - first + offset) / file->page_size] = true;
+    uint32_t start = 0;
+    for (uint32_t page = 0; page < MLX5_MEMORY_PAGES; page++) {
+        if (taken[page])
+            start = page + 1;
+        else if ((page + 1 - start) * file->page_size >= length)
+            return start;
+    }
+    return MLX5_MEMORY_PAGES;
+}
+
+/* The provider maps the pages, and copies to and from them by itself. */
+static int alloc_dm(const struct method *method)
+{
+    struct uverbs_file *file = method->file;
+    uint64_t type = method_number(method, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE);
+    if (type != UINT64_MAX && type != MLX5_IB_UAPI_DM_TYPE_MEMIC)
+        return refuse(EOPNOTSUPP, "the mlx5 adapter has no device memory for steering");
+    uint64_t length = method_number(method, UVERBS_ATTR_ALLOC_DM_LENGTH);
+    uint8_t *first = mlx5_page_at(file, MLX5_IB_MMAP_DEVICE_MEM, 0);
+    uint16_t page = (uint16_t)find_pages(file, first, min_u64(length, DEVICE_MEMORY_SIZE));
+    if (page == MLX5_MEMORY_PAGES)
+        return refuse(ENOMEM,
+                      "each allocation takes whole pages, and too few of a context's %u are free",
+                      MLX5_MEMORY_PAGES);
+
+    struct uverbs_object *object;
+    int error = method_answer(method, MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, &page, sizeof(page));
+    if (!error)
+        error = method_answer(method, MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET,
+                              &(uint64_t){page * file->page_size}, sizeof(uint64_t));
+    if (error || (error = method_create_handle(method, UVERBS_ATTR_ALLOC_DM_HANDLE, &object)))
+        return error;
+    struct dm *dm = NULL;
+    error = dm_create(&file->context, length,
+                      (uint32_t)method_number(method, UVERBS_ATTR_ALLOC_DM_ALIGNMENT),
+                      first + page * file->page_size, &dm);
+    return handle_finish(object, error, dm);
+}
+
+/* All that it could tell is about a switch in the card. */
+static int query_port(const struct method *method)
+{
+    uint64_t port = method_number(method, MLX5_IB_ATTR_QUERY_PORT_PORT_NUM);
+    if (!device_port(method->file->context.device, (uint8_t)min_u64(port, UINT8_MAX)))
+        return -EINVAL;
+    struct mlx5_ib_uapi_query_port nothing = {0};
+    return method_answer(method, MLX5_IB_ATTR_QUERY_PORT, &nothing.flags, sizeof(nothing.flags));
+}
+
+/* Libraries ask whether dma-buf works by registering descriptor -1, which is no mistake. */
+static int reg_dmabuf_mr(const struct method *method)
+{
+    if ((int32_t)method_number(method, UVERBS_ATTR_REG_DMABUF_MR_FD) >= 0)
+        explain_call("ibv_reg_dmabuf_mr",
+                     refuse(EOPNOTSUPP, "the mlx5 adapter has no dma-buf regions"));
+    return -EOPNOTSUPP;
+}
+
+const struct method_entry mlx5_methods[] = {
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, NULL, reg_dmabuf_mr},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, "ibv_advise_mr", method_advise_mr},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG, "ibv_reg_dm_mr", method_reg_dm_mr},
+    {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, "ibv_alloc_dm", alloc_dm},
+    {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, "ibv_free_dm", method_free_dm},
+    {UVERBS_OBJECT_DEVICE, MLX5_IB_METHOD_QUERY_PORT, "mlx5dv_query_port", query_port},
+    {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, NULL, mlx5_devx_other},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, "a DEVX command", mlx5_devx_create},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, "a DEVX command", mlx5_devx_destroy},
+    {0}};
