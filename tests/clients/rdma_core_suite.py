@@ -8,19 +8,20 @@ from pathlib import Path
 from harness import Command, Host
 
 SOURCE = Path("/usr/share/doc/rdma-core/tests")
-OTHER_VENDORS = re.compile(r"test_(mlx5|efa|cuda)")
+OF_VENDORS = re.compile(r"test_(mlx5|efa|cuda)")
 
 HEADING = re.compile(r"^test_\w+ \(tests\.([\w.]+)\)", re.MULTILINE)
 OUTCOME = re.compile(r"(?:^|\.\.\. )(ok|FAIL|ERROR|skipped .*)$", re.MULTILINE)
 
 
-def unpack(directory: Path) -> Path:
+def unpack(directory: Path, modules: Sequence[str]) -> Path:
+    """Leaves out the modules for one vendor's cards, unless they are named."""
     assert SOURCE.exists(), f"{SOURCE} is missing: install python3-pyverbs with its documentation"
     target = directory / "tests"
     target.mkdir(exist_ok=True)
     target.chmod(0o755)
     for path in SOURCE.glob("*.py*"):
-        if not OTHER_VENDORS.match(path.name):
+        if not OF_VENDORS.match(path.name) or path.name.partition(".")[0] in modules:
             copy = target / path.name.removesuffix(".gz")
             text = path.read_bytes()
             copy.write_bytes(gzip.decompress(text) if path.suffix == ".gz" else text)
@@ -28,11 +29,15 @@ def unpack(directory: Path) -> Path:
     return target
 
 
+def modules_of(vendor: str) -> list[str]:
+    return sorted(path.name.partition(".")[0] for path in SOURCE.glob(f"test_{vendor}_*.py*"))
+
+
 def run_suite(
     host: Host, options: Command = "", modules: Sequence[str] = (), **how
 ) -> dict[str, str]:
     """Maps names such as test_pd.PDTest.test_alloc_pd to ok, FAIL, ERROR or skipped 'REASON'."""
-    runner = unpack(host.network.directory) / "run_tests.py"
+    runner = unpack(host.network.directory, modules) / "run_tests.py"
     process = host.start(["/usr/bin/python3", str(runner), "-v", *modules], options, **how)
     report = process.wait(None, timeout=300).stderr
     total = re.search(r"^Ran (\d+) tests? in", report, re.MULTILINE)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from rdma_core_suite import run_suite
+from rdma_core_suite import modules_of, run_suite
 
 
 class Excuse(NamedTuple):
@@ -26,9 +26,9 @@ def excuses(*names):
 
 
 def check(outcomes, *names):
-    """Returns the tests that passed. `names` say which rows apply, besides those for all."""
+    """Returns the tests that passed. `names` say which rows apply."""
     others = {name: outcome for name, outcome in outcomes.items() if outcome != "ok"}
-    rows = excuses("all", *names)
+    rows = excuses(*names)
     assert not {
         name: outcome
         for name, outcome in others.items()
@@ -40,7 +40,7 @@ def check(outcomes, *names):
 
 @pytest.mark.parametrize("user, least", [("root", 140), ("nobody", 130)])
 def test_rdma_core_suite(host, user, least):
-    passed = check(run_suite(host, root=user == "root"), user)
+    passed = check(run_suite(host, root=user == "root"), "all", user)
     count = sum("rdmacm" not in name for name in passed)
     print(f"{count} passed as {user}, not counting test_rdmacm")
     assert count >= least
@@ -48,10 +48,18 @@ def test_rdma_core_suite(host, user, least):
 
 @pytest.mark.parametrize(
     "abi, link, least",
-    [("mlx4", "roce", 96), ("pvrdma", "roce", 50), ("qedr", "roce", 43), ("qedr", "iwarp", 28)],
+    [("mlx4", "roce", 96), ("mlx5", "roce", 149), ("mlx5", "ib", 137), ("pvrdma", "roce", 50),
+     ("qedr", "roce", 43), ("qedr", "iwarp", 28)],
 )
 def test_rdma_core_suite_on_an_adapter(host, abi, link, least):
     outcomes = run_suite(host, f"--abi {abi} --link {link}", root=True)
-    passed = check(outcomes, abi, link)
+    passed = check(outcomes, "all", abi, link)
     print(f"{len(passed)} of {len(outcomes)} passed on {abi}")
     assert len(passed) >= least
+
+
+def test_rdma_core_suite_for_mlx5dv(host):
+    outcomes = run_suite(host, "--abi mlx5", modules_of("mlx5"), root=True)
+    passed = check(outcomes, "mlx5dv")
+    print(f"{len(passed)} of {len(outcomes)} passed")
+    assert len(passed) >= 25

@@ -50,7 +50,7 @@ TEST(queries_refuse_what_does_not_exist, 0)
     assert_int_not_equal(ibv_query_pkey(a->context, 1, a->port.pkey_tbl_len, &pkey), 0);
     assert_int_equal(ibv_query_gid_ex(a->context, 1, a->port.gid_tbl_len, &entry, 0), EINVAL);
     assert_int_equal(ibv_query_gid_ex(a->context, 1, 0, &entry, 1),
-                     has(IOCTL_COMMANDS) ? EINVAL : EOPNOTSUPP);
+                     has(OWN_REFUSALS) ? EINVAL : EOPNOTSUPP);
 }
 
 TEST(gid_queries_agree, IB)
@@ -173,7 +173,9 @@ static void expect_number(long number)
 
 TEST(qp_beyond_the_limits_is_refused_with_the_limit_named, 0)
 {
-    a->init.cap.max_send_wr = a->init.cap.max_recv_wr = a->device.max_qp_wr;
+    /* A card's send ring may be too small for both of its limits at once. */
+    a->init.cap.max_send_wr = has(OWN_LIMITS) ? a->device.max_qp_wr : 1;
+    a->init.cap.max_recv_wr = a->device.max_qp_wr;
     a->init.cap.max_send_sge = a->init.cap.max_recv_sge = a->device.max_sge;
     create_qp(a, IBV_QPT_RC);
     EXPECT_NO_QP(a, cap.max_send_wr, a->device.max_qp_wr + 1);

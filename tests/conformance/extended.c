@@ -292,7 +292,7 @@ TEST(completion_is_stamped_when_it_happens, 0)
     post_recv(a, .length = 8);
     uint64_t before = device_clock(a);
 
-    move_to(a, IBV_QPS_ERR);
+    succeed(b, IBV_WR_SEND, .length = 8);
     start_poll(cq);
     uint64_t stamp = ibv_wc_read_completion_ts(cq);
 
@@ -340,7 +340,7 @@ TEST(parent_domain_shares_its_pds_keys_and_holds_its_parts, BOTH)
 
 TEST(imported_pd_and_region_are_the_originals, BOTH)
 {
-    need(IOCTL_COMMANDS);
+    need(IMPORTS);
     struct side original = *a;
 
     a->context = ibv_import_device(dup(original.context->cmd_fd));
@@ -367,7 +367,7 @@ TEST(imported_pd_and_region_are_the_originals, BOTH)
 
 TEST(imported_device_memory_is_the_original, IB)
 {
-    need(IOCTL_COMMANDS);
+    need(IMPORTS);
     struct ibv_dm *dm = ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){.length = 64});
     struct ibv_context *context = ibv_import_device(dup(a->context->cmd_fd));
 

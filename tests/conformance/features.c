@@ -17,7 +17,7 @@ TEST(device_reports_each_feature_unless_the_adapter_lacks_it, IB)
     expect_feature(MULTICAST, device.orig_attr.max_mcast_grp);
     expect_feature(PAGING, device.odp_caps.general_caps);
     expect_feature(RATE_LIMITS, device.packet_pacing_caps.supported_qpts);
-    expect_feature(IOCTL_COMMANDS, device.max_dm_size);
+    expect_feature(DEVICE_MEMORY, device.max_dm_size);
     if (variant_has(ROCE)) {
         expect_feature(RAW_QPS, flags & IBV_DEVICE_MANAGED_FLOW_STEERING);
         expect_feature(WORK_QUEUES, device.max_wq_type_rq);

@@ -95,7 +95,7 @@ TEST(explanation_stays_out_of_a_file_that_got_the_number_of_stderr, 0)
 
 TEST(asking_whether_dma_buf_works_is_not_explained, 0)
 {
-    need(IOCTL_COMMANDS);
+    need(OWN_REFUSALS);
     assert_refused(ibv_reg_dmabuf_mr(a->pd, 0, 4096, 0, -1, 0), EOPNOTSUPP);
     assert_string_equal(captured_stderr(), "");
     assert_refused(ibv_reg_dmabuf_mr(a->pd, 0, 4096, 0, STDERR_FILENO, 0), EOPNOTSUPP);

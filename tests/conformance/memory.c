@@ -262,7 +262,7 @@ TEST(implicit_on_demand_region_covers_the_address_space, BOTH | IB)
 
 TEST(advice_prefetches_only_on_demand_regions, IB)
 {
-    need(IOCTL_COMMANDS);
+    need(PAGING);
     const enum ibv_advise_mr_advice write = IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
     const uint32_t flush = IBV_ADVISE_MR_FLAG_FLUSH;
     uint8_t *pages = map_pages(2, PROT_READ | PROT_WRITE);
@@ -284,7 +284,7 @@ TEST(advice_prefetches_only_on_demand_regions, IB)
 
 TEST(device_memory_is_copied_to_and_from_and_registered, BOTH | IB)
 {
-    need(IOCTL_COMMANDS);
+    need(DEVICE_MEMORY);
     struct ibv_dm *dm = ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){.length = 4096});
 
     assert_non_null(dm);
@@ -306,7 +306,7 @@ TEST(device_memory_is_copied_to_and_from_and_registered, BOTH | IB)
 
 TEST(device_memory_keeps_to_its_bounds, IB)
 {
-    need(IOCTL_COMMANDS);
+    need(DEVICE_MEMORY);
     struct ibv_device_attr_ex device;
 
     assert_ok(ibv_query_device_ex(a->context, NULL, &device));
@@ -318,7 +318,8 @@ TEST(device_memory_keeps_to_its_bounds, IB)
 
     assert_non_null(dm);
     assert_int_not_equal(ibv_memcpy_to_dm(dm, 60, a->memory, 8), 0);
-    assert_int_not_equal(ibv_memcpy_from_dm(a->memory, dm, UINT64_MAX - 3, 8), 0);
+    if (has(OWN_REFUSALS)) /* In libmlx5 the sum overflows. */
+        assert_int_not_equal(ibv_memcpy_from_dm(a->memory, dm, UINT64_MAX - 3, 8), 0);
     assert_refused(ibv_reg_dm_mr(a->pd, dm, 60, 8, IBV_ACCESS_ZERO_BASED), EINVAL);
     assert_refused(ibv_reg_dm_mr(a->pd, dm, 0, 8, IBV_ACCESS_LOCAL_WRITE), EINVAL);
 }

@@ -98,7 +98,7 @@ TEST(srq_holds_what_it_reports_and_no_more, 0)
     struct ibv_srq_attr attr = query_srq(a);
 
     assert_true(attr.max_wr >= 5 && attr.max_sge >= MAX_PIECES && attr.srq_limit == 0);
-    for (uint32_t i = 0; i < attr.max_wr; i++)
+    for (uint32_t i = 0; i < (has(WHOLE_SRQS) ? attr.max_wr : attr.max_wr / 2); i++)
         post_recv(a, .length = 8);
     int error = try_recv(a, .length = 8);
 

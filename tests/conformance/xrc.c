@@ -196,6 +196,7 @@ static void outlive_creator(bool apart, void (*leave)(struct side *))
     leave(members[0]);
     deliver(initiator, members[1], 100);
     access_memory(initiator, members[1]);
+    need(CLOSING_TARGETS);
     destroy_qp(members[1]);
     post_recv(members[1], .length = 8);
     perform(initiator, IBV_WC_RETRY_EXC_ERR, IBV_WR_SEND, .srq_num = members[1]->srq_num);

@@ -1,5 +1,6 @@
-/* The only grounds for a skip. A row states a fact about a card or its provider, and never a fault
- * of ours. ../features.c checks that the adapter does refuse what it is said to lack. */
+/* The only grounds for a skip. A row states a fact about a card or its provider, or a limit of
+ * --abi that docs/adapters.md has, and never a fault. ../features.c checks that the adapter does
+ * refuse what it is said to lack. An adapter may be named with a link, as in mlx5-ib. */
 #include "harness.h"
 
 #include <stdio.h>
@@ -22,7 +23,8 @@ static const struct lack {
     {WINDOWS, "pvrdma qedr", "the provider has no memory windows"},
     {REREGISTRATION, "pvrdma qedr", "the provider cannot change a region"},
     {PAGING, "mlx4 pvrdma qedr", "the card has no on-demand paging"},
-    {NULL_REGIONS, EVERY, "the provider has no null regions"},
+    {NULL_REGIONS, "mlx4 pvrdma qedr", "the provider has no null regions"},
+    {NULL_REGIONS, "mlx5", "--abi offers the provider no key for null regions"},
     {PARENT_DOMAINS, "mlx4 pvrdma qedr", "the provider has no parent or thread domains"},
     {WR_API, "mlx4 pvrdma qedr", "the provider has no ibv_wr_* calls"},
     {ATOMIC_WRITES, EVERY, "the card has no atomic WRITE"},
@@ -32,28 +34,35 @@ static const struct lack {
     {RESIZING_CQS, "pvrdma qedr", "the provider cannot resize a CQ"},
     {RESIZING_QPS, EVERY, "the card cannot resize a QP"},
     {RESIZING_SRQS, EVERY, "the card cannot resize an SRQ"},
-    {RATE_LIMITS, EVERY, "the card cannot limit a QP's rate"},
-    {IOCTL_COMMANDS, EVERY, "the call has no write() command, and --abi takes no ioctl()"},
+    {RATE_LIMITS, EVERY, "the card limits the rate of no connected or UD QP"},
+    {DEVICE_MEMORY, "mlx4 pvrdma qedr", "the card has no device memory"},
+    {IMPORTS, "mlx4 pvrdma qedr", "the provider imports no context"},
+    {IMPORTS, "mlx5",
+     "an imported context makes its queues by ioctl(), and --abi takes only write()"},
+    {CLOSING_TARGETS, "mlx5", "the provider crashes when it destroys a QP of ibv_open_qp"},
     {OPENING_TARGETS, "qedr", "the provider has no ibv_open_qp"},
 
     {OWN_LIMITS, EVERY, "the card has limits of its own"},
     {OWN_REFUSALS, EVERY, "the provider refuses the call itself, with no explanation"},
-    {ERRNO_ON_REFUSAL, "pvrdma qedr", "the provider sets no errno when it refuses a call"},
-    {STATE_CHECKS, "mlx4 mlx5", "the provider posts in any state"},
+    {ERRNO_ON_REFUSAL, "mlx5 pvrdma qedr", "the provider sets no errno when it refuses a call"},
+    {STATE_CHECKS, "mlx4", "the provider posts in any state"},
+    {STATE_CHECKS, "mlx5", "the provider takes an early post for one with too long a list"},
     {OPCODE_CHECKS, EVERY, "the provider posts any opcode to any QP"},
     {INLINE_CHECKS, "pvrdma", "the provider does not know how much inline data a QP takes"},
     {POLLED_SLOTS, "pvrdma", "the card frees a send's slot as it completes"},
-    {CHECKED_ADDRESSES, EVERY, "the provider makes address handles without the driver"},
+    {CHECKED_ADDRESSES, "mlx4 mlx5-ib pvrdma qedr",
+     "the provider makes address handles without the driver"},
     {IPV6_ADDRESSES, "pvrdma", "the provider makes no address handle for a global IPv6 address"},
     {PACED_ADDRESSES, "pvrdma", "the provider drops an address handle's static rate"},
     {STILL_COMPLETIONS, EVERY, "the provider moves completions when it destroys a QP"},
-    {INHERITED_CONTEXTS, EVERY, "a card serves a context only in the process that opened it"},
+    {INHERITED_CONTEXTS, EVERY, "under --abi a context works only in the process that opened it"},
     {IDLE_SILENCE, "mlx4 mlx5", "programs may ring the card's doorbells, so these are scanned"},
     {POSITIVE_ERRORS, "qedr", "the provider negates the errno of a refused post"},
     {LIST_CHECKS, "qedr", "the provider posts a send with up to 18 entries"},
     {RECEIVE_CHECKS, "qedr", "the provider posts receives for as long as their ring has room"},
     {DIRECT_RESETS, "qedr", "on RoCE the provider resets only a QP that it knows to be in Error"},
     {BUSY_DOMAINS, "qedr", "the provider frees an XRC domain that it has failed to close"},
+    {WHOLE_SRQS, "mlx5", "the provider keeps half of an SRQ in reserve"},
     {SILENT_PROVIDER, "qedr", "the provider prints its own line about each error"},
     {SILENT_EMPTY_SRQS, "qedr", "the card reports an SRQ that has run empty"},
 };
@@ -61,13 +70,20 @@ static const struct lack {
 const char *lack_of(enum feature feature)
 {
     const char *abi = getenv("SOFTHCA_ABI");
-    char name[32];
+    char adapter[32], with_link[48], list[64];
 
     if (!abi || !*abi)
         return NULL;
-    snprintf(name, sizeof(name), "%.*s", (int)strcspn(abi, ":"), abi);
+    int length = (int)strcspn(abi, ":");
+
+    snprintf(adapter, sizeof(adapter), " %.*s ", length, abi);
+    snprintf(with_link, sizeof(with_link), " %.*s-%s ", length, abi,
+             getenv("SOFTHCA_LINK") ?: "roce");
     for (const struct lack *lack = lacks; lack < lacks + COUNT(lacks); lack++) {
-        if (lack->feature == feature && strstr(lack->adapters, name))
+        if (lack->feature != feature)
+            continue;
+        snprintf(list, sizeof(list), " %s ", lack->adapters);
+        if (strstr(list, adapter) || strstr(list, with_link))
             return lack->reason;
     }
     return NULL;

@@ -28,8 +28,10 @@ enum feature {
     RESIZING_QPS,
     RESIZING_SRQS,
     RATE_LIMITS,
-    IOCTL_COMMANDS,
+    DEVICE_MEMORY,
+    IMPORTS,
     OPENING_TARGETS,
+    CLOSING_TARGETS, /* One that was opened by its number. */
 
     /* Where a provider is free to differ. */
     OWN_LIMITS,        /* The limits are softhca's, and not a card's. */
@@ -50,6 +52,7 @@ enum feature {
     RECEIVE_CHECKS,  /* A QP refuses one receive more than it was made for. */
     DIRECT_RESETS,   /* A QP goes to Reset from any state, and not only from Error. */
     BUSY_DOMAINS,    /* An XRC domain outlives a refusal to close it. */
+    WHOLE_SRQS,      /* An SRQ takes as many receives as a query says. */
     SILENT_PROVIDER,
     SILENT_EMPTY_SRQS, /* Except on iWARP, a message that finds an SRQ empty raises no event. */
 };

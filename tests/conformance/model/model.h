@@ -32,6 +32,7 @@ struct model_qp {
     unsigned access;
     bool has_srq;
     bool deeper;       /* Its send queue was granted more than DEPTH, which is not modelled. */
+    bool was_ready;    /* It has been in RTS since its last reset. */
     bool established;  /* It has received since it entered RTR. */
     uint32_t unpolled; /* Send slots whose requests have run, but are not free yet. */
     struct queue sends, receives;

@@ -141,6 +141,7 @@ int model_modify(struct end end, enum ibv_qp_state state, int mask, unsigned acc
     if (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY)
         host_of(end)->events |= 1U << IBV_EVENT_SQ_DRAINED;
     qp->state = state;
+    qp->was_ready |= state == IBV_QPS_RTS;
     if (state == IBV_QPS_RESET)
         *qp = (struct model_qp){.type = qp->type, .has_srq = qp->has_srq, .deeper = qp->deeper};
     else if (state == IBV_QPS_ERR)
@@ -165,7 +166,8 @@ int model_post_send(struct end end, const struct work *work)
     bool invalid = early || foreign;
     bool full = qp->sends.count + qp->unpolled == DEPTH;
 
-    end.model->unspecified |= (early && !has(STATE_CHECKS)) || (foreign && !has(OPCODE_CHECKS));
+    end.model->unspecified |=
+        (!qp->was_ready && !has(STATE_CHECKS)) || (foreign && !has(OPCODE_CHECKS));
     end.model->unspecified |=
         full && (invalid || qp->deeper || (qp->unpolled && !has(POLLED_SLOTS)));
     if (invalid || full)
