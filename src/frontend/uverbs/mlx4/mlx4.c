@@ -40,7 +40,8 @@ static void describe_device(const struct ibv_device_attr_ex *attr, struct driver
     *(struct mlx4_uverbs_ex_query_device_resp *)data->response =
         (struct mlx4_uverbs_ex_query_device_resp){
             .response_length = sizeof(struct mlx4_uverbs_ex_query_device_resp),
-            .rss_caps = {attr->rss_caps.rx_hash_fields_mask, attr->rss_caps.rx_hash_function}};
+            .rss_caps = {.rx_hash_fields_mask = attr->rss_caps.rx_hash_fields_mask,
+                         .rx_hash_function = attr->rss_caps.rx_hash_function}};
 }
 
 static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,

@@ -17,7 +17,8 @@ static void describe_device(const struct ibv_device_attr_ex *attr, struct driver
     *(struct mlx5_ib_query_device_resp *)data->response = (struct mlx5_ib_query_device_resp){
         .response_length = sizeof(struct mlx5_ib_query_device_resp),
         .tso_caps = {attr->tso_caps.max_tso, attr->tso_caps.supported_qpts},
-        .rss_caps = {attr->rss_caps.rx_hash_fields_mask, attr->rss_caps.rx_hash_function}};
+        .rss_caps = {.rx_hash_fields_mask = attr->rss_caps.rx_hash_fields_mask,
+                     .rx_hash_function = attr->rss_caps.rx_hash_function}};
 }
 
 /* The provider has held max_wr against the limit, and rounded max_sge to a power of two less 1. */
