@@ -91,9 +91,12 @@ def perftest_bandwidth(pair: Pair, command: str, size: int, count: int | None = 
     return row[4] * size / 1e3
 
 
-def ucx(pair: Pair, transport: str, test: str, size: int, count: int) -> list[float]:
+def ucx(
+    pair: Pair, transport: str, test: str, size: int, count: int, options: str | None = None
+) -> list[float]:
+    """Under softhca only if there are `options`."""
     command = f"timeout 120 ucx_perftest -t {test} -s {size} -n {count} -w {count // 20} -f -v"
-    client = pair.run(command, None, {"UCX_TLS": transport})
+    client = pair.run(command, options, {"UCX_TLS": transport})
     return [float(field) for field in client.stdout.split()[-1].split(",")]
 
 

@@ -4,4 +4,5 @@ executable('adapters',
            run_command(sources, '*.c', '../conformance/harness', check: true).stdout().split(),
            include_directories: '../conformance',
            dependencies: [cmocka, dependency('libibverbs'), dependency('libmlx4'),
+                          dependency('libmlx5'),
                           dependency('librdmacm'), system])

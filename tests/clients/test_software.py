@@ -20,11 +20,11 @@ PATIENT_RXM = {"FI_OFI_RXM_CM_PROGRESS_INTERVAL": "2000000"}
 
 
 def assert_quiet(*processes, but=()):
-    but = [*but, "bytes crossed the device"]
     """These libraries probe a device with calls that fail, and a healthy run shows none of that.
 
     `but` has words of the line for each mistake that the program is known to make.
     """
+    but = [*but, "bytes crossed the device"]
     for process in processes:
         assert not [line for line in process.explanations if not any(m in line for m in but)]
 
@@ -84,11 +84,11 @@ def build_mpi_check(directory, compiler="mpicc.openmpi"):
     return program
 
 
-def check_job(job, ranks):
+def check_job(job, ranks, but=()):
     assert len(re.findall(rf"rank \d of {ranks} passed", job.stdout)) == ranks
     # When two ranks connect to each other at once, ofi_rxm rejects a request that may be withdrawn.
     withdrawn = ["no request awaits an answer", "gave the connection up", "rdma_reject failed"]
-    assert_quiet(job, but=["the receive queue is full", *withdrawn])
+    assert_quiet(job, but=["the receive queue is full", *withdrawn, *but])
     assert sum("receive queue" in line for line in job.explanations) <= ranks
 
 
