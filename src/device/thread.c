@@ -202,6 +202,8 @@ static void *run(void *argument)
         duties[i] = (struct duty){.stance = STANCE_NAPPING};
     prctl(PR_SET_NAME, "softhca");
     prctl(PR_SET_TIMERSLACK, 10 * MICROSECOND);
+    /* Otherwise one bell keeps the program from its ring for so long that the peer rings again. */
+    lock_spin_briefly();
     for (;;) {
         if (rest(adapter, duties))
             hca_control(hca)->loop.called = true;

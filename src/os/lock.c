@@ -14,6 +14,7 @@
 /* Ending a bias costs about as much as this many turns with the word save. */
 #define STREAK_FOR_BIAS 512
 #define SPINS           256
+#define BRIEF_SPINS     16
 #define BIAS_NAP        (10 * MICROSECOND)
 #define SLEEPERS        (UINT32_C(1) << 31)
 
@@ -22,6 +23,8 @@ THREAD_LOCAL struct lock_user *lock_user;
 /* How many words that defer cancellation this thread holds, and its state before the first. */
 static THREAD_LOCAL uint32_t deferrals;
 static THREAD_LOCAL int cancel_state;
+
+static THREAD_LOCAL bool spins_briefly;
 
 /* The leaf locks that this thread holds or is about to, outermost first. Unused entries are NULL.
  */
@@ -85,6 +88,16 @@ static void take_a_place(void)
     }
 }
 
+void lock_spin_briefly(void)
+{
+    spins_briefly = true;
+}
+
+static unsigned spin_limit(void)
+{
+    return spins_briefly ? BRIEF_SPINS : SPINS;
+}
+
 static bool try_word(struct lock *lock, uint32_t value)
 {
     uint32_t word = 0;
@@ -109,7 +122,7 @@ static bool wait_for_word(struct lock *lock, uint64_t timeout)
 {
     uint64_t waited = 0;
     for (uint32_t value = (uint32_t)system_thread_id(); waited < timeout; value |= SLEEPERS) {
-        for (unsigned spins = 0; spins < SPINS; spins++) {
+        for (unsigned spins = 0; spins < spin_limit(); spins++) {
             if (try_word(lock, value))
                 return true;
             cpu_relax();
@@ -151,7 +164,7 @@ static bool wait_for_bias(struct lock *lock, uint64_t timeout)
     for (uint64_t spins = 0; !end_bias(lock); spins++) {
         if (spins * BIAS_NAP >= timeout)
             return false;
-        if (spins < SPINS)
+        if (spins < spin_limit())
             cpu_relax();
         else
             sleep_for(BIAS_NAP);

@@ -113,6 +113,9 @@ uint32_t lock_abandon(struct lock *lock);
 /* The same for every leaf lock, in a thread that will not return to where it took them. */
 void locks_abandon_leaves(void);
 
+/* For a thread that wakes often, and so may have taken the core from the holder of a lock. */
+void lock_spin_briefly(void);
+
 /* Lets locks be biased, if the kernel can. It is quick only while the process has one thread. */
 void lock_allow_bias(void);
 

@@ -11,6 +11,7 @@
 
 /* A process has one adapter and so one provider. Set before the first context is wrapped. */
 static struct hca *hca;
+static struct engine *engine; /* The adapter is serial, so this one's lock is the adapter's. */
 static struct ibv_context_ops provider;
 static struct ibv_wq *(*provider_create_wq)(struct ibv_context *context,
                                             struct ibv_wq_init_attr *attr);
@@ -58,14 +59,14 @@ static void begin_sending(void)
 
 static int finish_sending(const struct ibv_qp *ibv_qp, int result)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     atomic_fetch_sub_explicit(&scan_bystanders, 1, memory_order_relaxed);
     struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
     if (qp)
         rings_take_sends(qp);
     else
         explain_inherited(ibv_qp);
-    hca_unlock(hca);
+    engine_unlock(engine);
     return result;
 }
 
@@ -78,10 +79,10 @@ static COLD int refuse_post(const char *function, int error)
 
 static COLD int try_faults(const struct ibv_qp *ibv_qp, const struct ibv_send_wr *wr)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
     int error = qp && wr && hca->faults ? fault_try_send(core_qp(qp), wr) : 0;
-    hca_unlock(hca);
+    engine_unlock(engine);
     return error;
 }
 
@@ -110,7 +111,7 @@ static int wrap_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind
 static int wrap_wr_complete(struct ibv_qp_ex *extended)
 {
     const struct ibv_qp *ibv_qp = &extended->qp_base;
-    hca_lock(hca);
+    engine_lock(engine);
     struct uverbs_file *file = file_of(ibv_qp->context);
     struct uverbs_qp *qp = handle_find(file, OBJECT_QP, ibv_qp->handle);
     int result = qp->wr_complete(extended);
@@ -118,7 +119,7 @@ static int wrap_wr_complete(struct ibv_qp_ex *extended)
         rings_take_sends(qp);
     else
         explain_inherited(ibv_qp);
-    hca_unlock(hca);
+    engine_unlock(engine);
     return result;
 }
 
@@ -128,14 +129,14 @@ static void wrap_wr_start(struct ibv_qp_ex *extended)
     provider_wr_start(extended);
     if (likely(extended->wr_complete == wrap_wr_complete))
         return;
-    hca_lock(hca);
+    engine_lock(engine);
     struct uverbs_file *file = file_of(extended->qp_base.context);
     struct uverbs_qp *qp = file ? handle_find(file, OBJECT_QP, extended->qp_base.handle) : NULL;
     if (qp) {
         qp->wr_complete = extended->wr_complete;
         extended->wr_complete = wrap_wr_complete;
     }
-    hca_unlock(hca);
+    engine_unlock(engine);
 }
 
 struct ibv_qp *uverbs_wrap_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -143,10 +144,10 @@ struct ibv_qp *uverbs_wrap_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_e
     if (!qp || !hca || !(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
         return qp;
     struct ibv_qp_ex *extended = container_of(qp, struct ibv_qp_ex, qp_base);
-    hca_lock(hca);
+    engine_lock(engine);
     if (!provider_wr_start)
         provider_wr_start = extended->wr_start;
-    hca_unlock(hca);
+    engine_unlock(engine);
     if (extended->wr_start)
         extended->wr_start = wrap_wr_start;
     return qp;
@@ -169,25 +170,25 @@ static struct ibv_qp *wrap_create_qp_ex(struct ibv_context *context,
 static int begin_receiving(const struct ibv_context *context, uint32_t handle,
                            const struct ibv_recv_wr *wr, struct uverbs_qp **qp)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     *qp = find(context, OBJECT_QP, handle);
     int error = 0;
     if (*qp) {
         struct receive_queue *queue = &core_qp(*qp)->rq;
         rings_refill_qp(queue);
-        receive_queue_catch_up(queue, hca_control(hca));
+        receive_queue_catch_up(queue, engine);
         error = try_receive_faults(queue, wr);
     }
-    hca_unlock(hca);
+    engine_unlock(engine);
     return error;
 }
 
 static int finish_receiving(struct uverbs_qp *qp, int result)
 {
     if (qp) {
-        hca_lock(hca);
+        engine_lock(engine);
         rings_flush_receives(qp);
-        hca_unlock(hca);
+        engine_unlock(engine);
     }
     return result;
 }
@@ -215,10 +216,10 @@ static struct ibv_wq *wrap_create_wq(struct ibv_context *context, struct ibv_wq_
     struct ibv_wq *wq = provider_create_wq(context, attr);
     if (!wq)
         return NULL;
-    hca_lock(hca);
+    engine_lock(engine);
     if (!provider_post_wq_recv)
         provider_post_wq_recv = wq->post_recv;
-    hca_unlock(hca);
+    engine_unlock(engine);
     wq->post_recv = wrap_post_wq_recv;
     return wq;
 }
@@ -226,14 +227,14 @@ static struct ibv_wq *wrap_create_wq(struct ibv_context *context, struct ibv_wq_
 static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
                               struct ibv_recv_wr **bad)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     struct uverbs_srq *srq = find(ibv_srq->context, OBJECT_SRQ, ibv_srq->handle);
     if (srq) {
         rings_refill_srq(&core_srq(srq)->queue);
-        receive_queue_catch_up(&core_srq(srq)->queue, hca_control(hca));
+        receive_queue_catch_up(&core_srq(srq)->queue, engine);
     }
     int error = srq ? try_receive_faults(&core_srq(srq)->queue, wr) : 0;
-    hca_unlock(hca);
+    engine_unlock(engine);
     if (error)
         return *bad = wr, refuse_post("ibv_post_srq_recv", error);
     return provider.post_srq_recv(ibv_srq, wr, bad);
@@ -242,15 +243,15 @@ static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
 /* Serves the adapter for a program that found a CQ empty. Returns whether to look again. */
 static bool serve(const struct ibv_context *context)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     const struct uverbs_file *file = file_of(context);
     uint64_t before = file ? file->completions : 0;
-    hca_poll(hca);
+    engine_poll(engine);
     bool completed = file && file->completions != before;
     if (completed)
-        hca_unlock(hca);
+        engine_unlock(engine);
     else
-        device_unlock_idle(hca);
+        engine_unlock_idle(engine);
     return completed;
 }
 
@@ -263,24 +264,24 @@ static int wrap_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
 /* Threads may then share a CQ, and destroying a QP may take entries out of one. */
 static int poll_under_lock(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     int count = provider.poll_cq(cq, limit, wcs);
     if (count == 0) {
-        hca_poll(hca);
+        engine_poll(engine);
         count = provider.poll_cq(cq, limit, wcs);
     }
     if (count == 0)
-        device_unlock_idle(hca);
+        engine_unlock_idle(engine);
     else
-        hca_unlock(hca);
+        engine_unlock(engine);
     return count;
 }
 
 static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *attr)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     const struct uverbs_cq *cq = find(ibv_cq->context, OBJECT_CQ, ibv_cq->handle);
-    hca_unlock(hca);
+    engine_unlock(engine);
     if (!cq)
         return ENOENT;
     int result = cq->start_poll(ibv_cq, attr);
@@ -291,13 +292,13 @@ struct ibv_cq_ex *uverbs_wrap_cq(struct ibv_cq_ex *ibv_cq)
 {
     if (!ibv_cq || !hca)
         return ibv_cq;
-    hca_lock(hca);
+    engine_lock(engine);
     struct uverbs_cq *cq = find(ibv_cq->context, OBJECT_CQ, ibv_cq->handle);
     if (cq) {
         cq->start_poll = ibv_cq->start_poll;
         ibv_cq->start_poll = wrap_start_poll;
     }
-    hca_unlock(hca);
+    engine_unlock(engine);
     return ibv_cq;
 }
 
@@ -313,7 +314,7 @@ static struct ibv_cq_ex *wrap_create_cq_ex(struct ibv_context *context,
  * doorbell itself is no use: another thread's poll overwrites pvrdma's. */
 static int wrap_req_notify_cq(struct ibv_cq *ibv_cq, int solicited_only)
 {
-    hca_lock(hca);
+    engine_lock(engine);
     int result = provider.req_notify_cq(ibv_cq, solicited_only);
     struct uverbs_cq *cq = find(ibv_cq->context, OBJECT_CQ, ibv_cq->handle);
     if (cq && result == 0) {
@@ -322,7 +323,7 @@ static int wrap_req_notify_cq(struct ibv_cq *ibv_cq, int solicited_only)
             driver->skip_arm(cq);
         cq_arm_sink(core_cq(cq), solicited_only ? CQ_SOLICITED : CQ_ANY, driver->unread(cq));
     }
-    hca_unlock(hca);
+    engine_unlock(engine);
     return result;
 }
 
@@ -333,12 +334,12 @@ static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *va
     if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
         return refuse_post("ibv_query_rt_values_ex",
                            refuse(EINVAL, "comp_mask %#x is unknown", values->comp_mask));
-    hca_lock(hca);
+    engine_lock(engine);
     const struct uverbs_file *file = file_of(context);
     if (file && values->comp_mask)
         values->raw_clock =
             (struct timespec){.tv_nsec = (long)(hca_now(hca) & file->driver->timestamp_mask)};
-    hca_unlock(hca);
+    engine_unlock(engine);
     return file ? 0 : EINVAL;
 }
 
@@ -348,6 +349,7 @@ static void wrap(struct uverbs_file *file, struct ibv_context *context)
     hca_lock(file_hca(file));
     if (!hca) {
         hca = file_hca(file);
+        engine = hca_control(hca);
         provider = context->ops;
         provider_create_wq = extended->create_wq;
         provider_create_cq_ex = extended->create_cq_ex;
