@@ -1,4 +1,4 @@
-"""Debian's mlx4, pvrdma and qedr providers, under stock programs and our behavioural tests."""
+"""Debian's providers for the adapters of --abi, under stock programs and our behavioural tests."""
 
 import re
 import shutil
@@ -9,7 +9,7 @@ from conftest import REPOSITORY
 from harness import listens_for_rdma_cm, words
 
 MLX4 = ["mlx4:2", "mlx4:3", "mlx4:4"]
-ADAPTERS = [*MLX4, "pvrdma", "qedr"]
+ADAPTERS = [*MLX4, "mlx5", "pvrdma", "qedr"]
 ITERATIONS = 5
 
 
@@ -35,7 +35,7 @@ def check_pingpong(hosts, abis, command, options=""):
 
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_ibv_devinfo_shows_the_vendors_adapter(host, abi):
-    models = {"pvrdma": ("0x15ad", 2080), "qedr": ("0x1077", 32880)}
+    models = {"mlx5": ("0x02c9", 4119), "pvrdma": ("0x15ad", 2080), "qedr": ("0x1077", 32880)}
     vendor, part = models.get(abi, ("0x02c9", 4100))
     process = host.run("ibv_devinfo -v", f"--abi {abi}", env={"LD_DEBUG": "files"})
     for line in [rf"vendor_id:\s+{vendor}", rf"vendor_part_id:\s+{part}", r"state:\s+PORT_ACTIVE",
@@ -48,7 +48,8 @@ def test_ibv_devinfo_shows_the_vendors_adapter(host, abi):
 @pytest.mark.parametrize("abi", ADAPTERS)
 def test_pingpongs(host, abi):
     commands = ["ibv_rc_pingpong -c", "ibv_srq_pingpong -c"]
-    commands += ["ibv_ud_pingpong -c"] * (abi != "qedr") + ["ibv_uc_pingpong -c"] * (abi in MLX4)
+    commands += ["ibv_ud_pingpong -c"] * (abi != "qedr")
+    commands += ["ibv_uc_pingpong -c"] * abi.startswith("mlx")
     commands += ["ibv_xsrq_pingpong"] * (abi != "pvrdma")
     for command in commands:
         for waiting in ["", "-e"]:
@@ -85,13 +86,15 @@ def test_rping(host, abi, link):
         server.wait()
 
 
-def test_mlx4_on_infiniband(host):
+@pytest.mark.parametrize("abi", ["mlx4", "mlx5"])
+def test_on_infiniband(host, abi):
     for kind in ["rc", "ud", "xsrq"]:
-        check_pingpong([host], ("mlx4", "native"), f"ibv_{kind}_pingpong", "--link ib")
+        check_pingpong([host], (abi, "native"), f"ibv_{kind}_pingpong", "--link ib")
 
 
-def test_mlx4_timestamps(host):
-    _, client = exchange([host], ("mlx4", "mlx4"), f"ibv_rc_pingpong -g 0 -t -n {ITERATIONS}")
+@pytest.mark.parametrize("abi", ["mlx4", "mlx5"])
+def test_timestamps(host, abi):
+    _, client = exchange([host], (abi, abi), f"ibv_rc_pingpong -g 0 -t -n {ITERATIONS}")
     assert re.search(r"Min receive completion clock cycles = [1-9]", client.stdout)
 
 
