@@ -80,11 +80,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     return 0;
 }
 
-static void record(uint16_t command, uint16_t flags, const char *node)
+static void record(uint32_t command, uint16_t flags, const char *node)
 {
     struct netlink_message message;
-    netlink_start(&message, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), NLM_F_REQUEST | flags, NULL,
-                  0);
+    netlink_start(&message, (uint16_t)RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command),
+                  NLM_F_REQUEST | flags, NULL, 0);
     NETLINK_PUT(&message, RDMA_NLDEV_ATTR_DEV_INDEX, uint32_t, 0);
     if (!(flags & NLM_F_DUMP)) {
         NETLINK_PUT(&message, RDMA_NLDEV_ATTR_PORT_INDEX, uint32_t, 1);
@@ -98,7 +98,7 @@ static void record(uint16_t command, uint16_t flags, const char *node)
 void fuzz_seed(void)
 {
     static const char *const nodes[] = {"uverbs", "umad", "issm", "rdma_cm"};
-    for (uint16_t command = 0; command < RDMA_NLDEV_NUM_OPS; command++) {
+    for (uint32_t command = 0; command < RDMA_NLDEV_NUM_OPS; command++) {
         moves_begin(SHARED_RECEIVES | (command % 2 ? INFINIBAND | FOUR_PORTS : 0));
         record(command, NLM_F_DUMP, NULL);
         for (size_t i = 0; i < (command == RDMA_NLDEV_CMD_GET_CHARDEV ? ARRAY_SIZE(nodes) : 1); i++)
