@@ -134,6 +134,7 @@ TEST(signal_handler_may_exit_during_traffic_and_wait_for_a_thread, BARE | IB)
             connect_pair(from, to, IBV_QPT_RC);
             assert_ok(mprotect((void *)(uintptr_t)to->base, 256 * KIB, PROT_READ));
             succeed(from, IBV_WR_RDMA_WRITE, .length = 256 * KIB);
+            assert_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
             assert_ok(atexit(wait_for_clean_up));
             signal(SIGALRM, leave);
             assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = delay}, NULL));
