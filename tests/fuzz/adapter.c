@@ -4,6 +4,7 @@
  *
  * Targets: src/frontend/uverbs/rings.c src/frontend/uverbs/scan.c
  * Targets: src/frontend/uverbs/mlx4 src/frontend/uverbs/pvrdma src/frontend/uverbs/qedr
+ * Targets: src/frontend/uverbs/mlx5 src/frontend/uverbs/mellanox
  * Wraps: thread_start system_random emulated_attach memory_populate memory_read memory_write
  * Wraps: host_scan roce_create node_connect host_monitor_open routing_find neighbour_is_known
  * Wraps: routing_defaults_to_ipv6_only neighbour_probe_start neighbour_probe_result

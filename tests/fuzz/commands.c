@@ -2,7 +2,7 @@
  * An answer must stay within its buffer, and closing the files must leave nothing behind.
  *
  * Targets: src/frontend/uverbs/command.c src/frontend/uverbs/[a-z]*_commands.c
- * Targets: src/frontend/uverbs/qp_attributes.c
+ * Targets: src/frontend/uverbs/qp_attributes.c src/frontend/uverbs/mlx5/d*.c
  * Targets: src/frontend/uverbs/file.c src/frontend/uverbs/handle.c src/frontend/uverbs/events.c
  * Targets: src/frontend/rdma_cm src/frontend/umad
  * Wraps: thread_start system_random emulated_attach memory_populate memory_read memory_write

@@ -3,15 +3,20 @@
 #include <stdlib.h>
 
 #include "frontend/uverbs/mlx4/mlx4.h"
+#include "frontend/uverbs/mlx5/mlx5.h"
 #include "frontend/uverbs/pvrdma/format.h"
 #include "frontend/uverbs/uverbs.h"
+#include "process/mlx5.h"
 #include "qedr.h"
 
-#define OWNER_BIT 0x80 /* In the first byte of a send entry of mlx4. */
+#define OWNER_BIT     0x80  /* In the first byte of a send entry of mlx4. */
+#define MLX5_REGISTER 0x800 /* In its page of doorbells. */
 
 /* What libibverbs would hold. The provider's part of each call is done before the call. */
 static struct verbs_context verbs;
 static uint32_t resizes;
+
+uint32_t driving_indirect_key;
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
@@ -52,7 +57,10 @@ static void ring_doorbell(enum notice notice, uint32_t offset)
     struct uverbs_file *file = uverbs_file();
     if (provider.pvrdma || provider.qedr)
         return;
-    if (notice == BY_DOORBELL)
+    if (provider.mlx5 && (notice == BY_DOORBELL || notice == BY_BLUEFLAME))
+        file->doorbells[(offset == MLX4_CQ_DOORBELL ? MLX5_CQ_DOORBELL : MLX5_REGISTER) +
+                        sizeof(uint32_t)] = 1;
+    else if (notice == BY_DOORBELL)
         file->doorbells[offset] = 1;
     else if (notice == BY_BLUEFLAME)
         file->doorbells[file->page_size + offsetof(struct mlx4_wqe_ctrl_seg, bf_qpn)] = 1;
@@ -91,7 +99,7 @@ static void parse_alone(struct bytes entry)
     bytes_fill(entry, copy, length);
     if (mlx4_parse_send(copy, length, 0, (struct mlx4_queue_kind){provider.type, false}, &work) ==
         0)
-        fuzz_require(work.wr.num_sge <= MAX_SGE);
+        fuzz_require(work.wr.num_sge <= WORK_MAX_SGE);
     free(copy);
 }
 
@@ -110,12 +118,21 @@ static void append_send(struct queue *queue, struct bytes entry)
     publish(queue, 0, queue->position);
 }
 
+static void append_mlx5_send(struct queue *queue, struct bytes entry)
+{
+    uint32_t first = queue->position;
+    do
+        entry = append(queue, entry);
+    while (entry.size > 0 && queue->position - first < queue->count);
+    publish(queue, 0, queue->position);
+}
+
 static void send_entry(int side, struct bytes entry, enum notice notice)
 {
     struct queue *queue = &provider.sends[side];
     if (queue->count == 0)
         return;
-    (provider.qedr ? qedr_post : append_send)(queue, entry);
+    (provider.qedr ? qedr_post : provider.mlx5 ? append_mlx5_send : append_send)(queue, entry);
     ring_doorbell(notice, MLX4_SEND_DOORBELL);
     struct ibv_qp qp = {&verbs.context, .handle = provider.qps[side].qp_handle};
     if (notice == BY_CALL)
@@ -179,6 +196,14 @@ static void check_mlx4_completion(const struct mlx4_cqe *entry)
         fuzz_require(number == 0 || number == provider.qps[0].qpn || number == provider.qps[1].qpn);
 }
 
+/* The provider finds the queue by its own index, which it does not check. */
+static void check_mlx5_completion(const struct mlx5_cqe64 *entry)
+{
+    uint32_t index = be32toh(entry->srqn_uidx), opcode = entry->op_own >> 4;
+    fuzz_require(opcode == MLX5_CQE_INVALID || opcode == MLX5_CQE_RESIZE_CQ || index == 1 ||
+                 index == 2 || (index == MLX5_SRQ_INDEX && provider.type == IBV_QPT_XRC_SEND));
+}
+
 static void check_completions(void)
 {
     const struct queue *queue = &provider.completions;
@@ -188,6 +213,8 @@ static void check_completions(void)
         uint64_t end = entry_at(queue, i) + queue->stride;
         if (provider.pvrdma)
             check_pvrdma_completion(arena_at(end - sizeof(struct pvrdma_cqe)));
+        else if (provider.mlx5)
+            check_mlx5_completion(arena_at(end - sizeof(struct mlx5_cqe64)));
         else
             check_mlx4_completion(arena_at(end - sizeof(struct mlx4_cqe)));
     }
@@ -229,7 +256,10 @@ static void arm(bool solicited, enum notice notice)
 static void resize(uint32_t capacity)
 {
     struct queue *queue = &provider.completions;
-    const struct mlx4_ib_resize_cq ring = {queue->entries == SPARE_RING ? PLOT(1) : SPARE_RING};
+    /* That of mlx4 is the start of this. */
+    const struct mlx5_ib_resize_cq ring = {.buf_addr =
+                                               queue->entries == SPARE_RING ? PLOT(1) : SPARE_RING,
+                                           .cqe_size = (uint16_t)queue->stride};
     const struct ib_uverbs_resize_cq request = {ANSWER, provider.cq, capacity};
     if (!provider.pvrdma)
         arena_fill(ring.buf_addr, 0, PLOT_SIZE / 2);
@@ -255,7 +285,7 @@ static void give_command(int side, const struct move *move)
         provider_connect(side);
         break;
     case RESIZE:
-        resize(move->option % 64);
+        resize(move->option % (provider.completions.stride > 64 ? 32 : 64));
         break;
     case DEREGISTER:
         PLAIN(DEREG_MR, dereg_mr, provider.open.mr_handle);
@@ -303,6 +333,8 @@ void driving_start(uint32_t options)
     process_start(options);
     fuzz_require(process_open(&uverbs_operations, 0) == 0);
     provider_start(process.files, options);
+    bool has_key = provider.mlx5 && provider_ioctl(provider.file, mlx5_key_creation()) == 0;
+    driving_indirect_key = has_key ? mlx5_made_key() : 0;
     for (size_t i = 0; i < ARRAY_SIZE(queues); i++) {
         /* mlx4 leaves a mark in its CQ's record, so that it can tell a new request for an event. */
         if (queues[i] == &provider.completions)

@@ -30,6 +30,9 @@ enum notice {
     NOTICES
 };
 
+/* On mlx5, a key that requests may give a list or a pattern. */
+extern uint32_t driving_indirect_key;
+
 void driving_start(uint32_t options);
 void driving_take(const struct move *move);
 void driving_stop(void);

@@ -3,8 +3,10 @@
 
 #include "driving.h"
 #include "frontend/uverbs/mlx4/format.h"
+#include "frontend/uverbs/mlx5/format.h"
 #include "frontend/uverbs/pvrdma/format.h"
 #include "frontend/uverbs/qedr/format.h"
+#include "process/mlx5.h"
 
 #define LENGTH 8
 
@@ -97,11 +99,12 @@ static void add_mlx4_address(struct entry *entry)
     add(entry, BYTES_OF(segment));
 }
 
+/* On mlx5 too, which has the same segments after its address. */
 static void add_mlx4_data(struct entry *entry, uint32_t opcode, bool is_inline)
 {
     bool is_atomic = opcode == MLX4_OPCODE_ATOMIC_CS || opcode == MLX4_OPCODE_ATOMIC_FA;
     bool reads = is_atomic || opcode == MLX4_OPCODE_RDMA_READ;
-    if (provider.type == IBV_QPT_UD)
+    if (provider.type == IBV_QPT_UD && !provider.mlx5)
         add_mlx4_address(entry);
     else if (reads || opcode == MLX4_OPCODE_RDMA_WRITE || opcode == MLX4_OPCODE_RDMA_WRITE_IMM)
         ADD(entry, mlx4_wqe_raddr_seg, htobe64(aim.remote), htobe32(aim.rkey), 0);
@@ -139,6 +142,71 @@ static struct entry mlx4_request(uint32_t opcode, bool variant)
     return entry;
 }
 
+static void add_mlx5_address(struct entry *entry)
+{
+    const struct port *port = process.hca->devices[0].ports;
+    struct mlx5_wqe_av av = {.key.dc_key = htobe64(MLX5_DC_KEY),
+                             .dqp_dct = htobe32(provider.qps[1].qpn | MLX5_EXTENDED_UD_AV),
+                             .rlid = htobe16(port->lid),
+                             .hop_limit = 1};
+    if (provider.type == IBV_QPT_UD)
+        av.key.qkey.qkey = htobe32(PROVIDER_QKEY);
+    memcpy(av.rgid, &port->gids[0].gid, sizeof(av.rgid));
+    add(entry, BYTES_OF(av));
+}
+
+/* The start of a UMR request, which gives `key` that many entries, or with 0 frees it. */
+static void add_mlx5_key_change(struct entry *entry, uint32_t key, bool of_qp, uint16_t count,
+                                uint64_t address, uint32_t length)
+{
+    uint64_t mask = MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE | MLX5_WQE_UMR_CTRL_MKEY_MASK_MKEY |
+                    MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_START_ADDR |
+                    MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_LOCAL_WRITE |
+                    MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_READ |
+                    MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE;
+    bool indirect = key == driving_indirect_key;
+    ADD(entry, mlx5_wqe_umr_ctrl_seg, .flags = MLX5_WQE_UMR_CTRL_FLAG_INLINE,
+        .klm_octowords = htobe16(count),
+        .mkey_mask = htobe64(mask | (of_qp ? MLX5_WQE_UMR_CTRL_MKEY_MASK_QPN : 0)));
+    ADD(entry, mlx5_wqe_mkey_context_seg, .free = count ? 0 : MLX5_WQE_MKEY_CONTEXT_FREE,
+        .access_flags = MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ |
+                        MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE |
+                        (indirect ? MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_WRITE : 0),
+        .qpn_mkey = htobe32(key & KEY_TAG_MASK), .start_addr = htobe64(address),
+        .len = htobe64(length));
+}
+
+static struct entry finish_mlx5_request(struct entry entry, uint32_t opcode, uint8_t flags,
+                                        uint32_t key)
+{
+    const struct mlx5_wqe_ctrl_seg control = {.opmod_idx_opcode = htobe32(opcode),
+                                              .qpn_ds = htobe32(entry.size / SEGMENT_UNIT),
+                                              .fm_ce_se = MLX5_WQE_CTRL_CQ_UPDATE | flags,
+                                              .imm = htobe32(key)};
+    memcpy(entry.bytes, &control, sizeof(control));
+    return entry;
+}
+
+/* As mlx4_request, whose opcodes are the same but for the two that are UMR requests here. */
+static struct entry mlx5_request(uint32_t opcode, bool variant)
+{
+    struct entry entry = {.size = sizeof(struct mlx5_wqe_ctrl_seg)};
+    uint32_t window = provider.windows[!variant].rkey;
+    bool binds = opcode == MLX4_OPCODE_BIND_MW;
+    if (binds || opcode == MLX4_OPCODE_LOCAL_INVAL) {
+        add_mlx5_key_change(&entry, window, !variant, binds, aim.remote, LENGTH);
+        ADD(&entry, mlx5_wqe_umr_klm_seg, htobe32(LENGTH), htobe32(aim.lkey), htobe64(aim.remote));
+        opcode = MLX5_OPCODE_UMR;
+    } else if (opcode != MLX5_OPCODE_NOP) {
+        if (provider.type == IBV_QPT_UD || provider.type == IBV_QPT_DRIVER)
+            add_mlx5_address(&entry);
+        if (provider.type == IBV_QPT_XRC_SEND)
+            add(&entry, BYTES_OF(((uint32_t[4]){htobe32(provider.srq.srqn)})));
+        add_mlx4_data(&entry, opcode, variant);
+    }
+    return finish_mlx5_request(entry, opcode, variant ? MLX5_WQE_CTRL_SOLICITED : 0, window);
+}
+
 static struct entry qedr_request(uint32_t opcode, bool is_inline)
 {
     bool is_atomic = opcode >= QEDR_COMPARE_SWAP, reads = opcode >= QEDR_READ;
@@ -159,6 +227,7 @@ static struct entry qedr_request(uint32_t opcode, bool is_inline)
 static void request(uint8_t side, uint32_t opcode, bool variant, uint8_t notice)
 {
     const struct entry entry = provider.qedr     ? qedr_request(opcode, variant)
+                               : provider.mlx5   ? mlx5_request(opcode, variant)
                                : provider.pvrdma ? pvrdma_request(opcode, variant)
                                                  : mlx4_request(opcode, variant);
     play(SEND, side, notice, &entry);
@@ -222,8 +291,10 @@ static void seed_trespasses(void)
                                        MLX4_OPCODE_RDMA_READ, MLX4_OPCODE_ATOMIC_FA};
     for (enum trespass trespass = 0; trespass < TRESPASSES; trespass++) {
         seed_trespass(PVRDMA, PVRDMA_WR_SEND, trespass);
-        for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
+        for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
             seed_trespass(MLX4_VERSION_4, opcodes[i], trespass);
+            seed_trespass(MLX5 | DYNAMIC, opcodes[i], trespass);
+        }
     }
 }
 
@@ -252,6 +323,35 @@ static void seed_life(uint32_t options)
     end();
 }
 
+/* The key gets a list or a pattern of two entries, and is then both ends of each operation. */
+static void seed_indirect_key(uint32_t options, bool pattern)
+{
+    begin(options);
+    struct entry entry = {.size = sizeof(struct mlx5_wqe_ctrl_seg)};
+    const uint32_t key = driving_indirect_key, piece = LENGTH / 2, repeats = pattern ? 4 : 1;
+    add_mlx5_key_change(&entry, key, false, 4, 0, 2 * piece * repeats);
+    if (pattern)
+        ADD(&entry, mlx5_wqe_umr_repeat_block_seg, .byte_count = htobe32(2 * piece),
+            .op = htobe32(0x400), .repeat_count = htobe32(repeats), .num_ent = htobe16(2));
+    for (int i = 0; i < 2; i++) {
+        uint64_t address = htobe64(i ? aim.local : aim.remote);
+        if (pattern)
+            ADD(&entry, mlx5_wqe_umr_repeat_ent_seg, htobe16(2 * piece), htobe16(piece),
+                htobe32(aim.lkey), address);
+        else
+            ADD(&entry, mlx5_wqe_umr_klm_seg, htobe32(piece), htobe32(aim.lkey), address);
+    }
+    entry = finish_mlx5_request(entry, MLX5_OPCODE_UMR, 0, key);
+    play(SEND, 0, BY_CALL, &entry);
+    aim = (struct aim){0, 0, key, key};
+    post_receive(1);
+    request(0, MLX5_OPCODE_RDMA_WRITE, false, BY_CALL);
+    request(0, MLX5_OPCODE_RDMA_READ, false, BY_CALL);
+    request(0, MLX5_OPCODE_SEND, false, BY_CALL);
+    fuzz_require(*(const uint8_t *)arena_at(OPEN_MEMORY) == 'R');
+    end();
+}
+
 /* Its rings are a page long, so a flush of what the doorbell claims takes them round. */
 static void seed_qedr(uint32_t options)
 {
@@ -276,13 +376,17 @@ static void seed_qedr(uint32_t options)
 
 void fuzz_seed(void)
 {
-    static const uint32_t mlx4_choices[] = {
+    static const uint32_t mellanox_choices[] = {
         MLX4_VERSION_4 | RELIABLE | BLOCKS_OF_128 | INFINIBAND,
         MLX4_VERSION_3 | RELIABLE | SHARED_RECEIVES | LOW_LIMITS,
         MLX4_VERSION_4 | DATAGRAMS | BLOCKS_OF_128 | TIMESTAMPS,
         MLX4_VERSION_2 | DATAGRAMS | BLOCKS_OF_256 | INFINIBAND | SHARED_RECEIVES,
         MLX4_VERSION_2 | UNRELIABLE,
-        MLX4_VERSION_4 | EXTENDED};
+        MLX4_VERSION_4 | EXTENDED,
+        MLX5 | RELIABLE | BLOCKS_OF_128,
+        MLX5 | DATAGRAMS | INFINIBAND | SHARED_RECEIVES,
+        MLX5 | EXTENDED,
+        MLX5 | DYNAMIC};
     static const uint32_t mlx4_opcodes[] = {MLX4_OPCODE_SEND_IMM,   MLX4_OPCODE_NOP,
                                             MLX4_OPCODE_RDMA_WRITE, MLX4_OPCODE_RDMA_WRITE_IMM,
                                             MLX4_OPCODE_RDMA_READ,  MLX4_OPCODE_ATOMIC_CS,
@@ -291,13 +395,16 @@ void fuzz_seed(void)
     static const uint32_t pvrdma_choices[] = {PVRDMA | RELIABLE, PVRDMA | DATAGRAMS,
                                               PVRDMA | RELIABLE | SHARED_RECEIVES | LOW_LIMITS};
     seed_trespasses();
+    seed_indirect_key(MLX5 | RELIABLE, true);
+    seed_indirect_key(MLX5 | DYNAMIC | INFINIBAND, false);
     seed_qedr(QEDR | RELIABLE);
     seed_qedr(QEDR | RELIABLE | SHARED_RECEIVES | LOW_LIMITS);
     seed_qedr(QEDR | EXTENDED);
-    for (size_t i = 0; i < ARRAY_SIZE(mlx4_choices); i++) {
-        seed_life(mlx4_choices[i]);
-        for (size_t j = 0; j < (mlx4_choices[i] & SERVICE_MASK ? 3 : ARRAY_SIZE(mlx4_opcodes)); j++)
-            seed_operation(mlx4_choices[i], mlx4_opcodes[j]);
+    for (size_t i = 0; i < ARRAY_SIZE(mellanox_choices); i++) {
+        seed_life(mellanox_choices[i]);
+        for (size_t j = 0; j < (mellanox_choices[i] & SERVICE_MASK ? 3 : ARRAY_SIZE(mlx4_opcodes));
+             j++)
+            seed_operation(mellanox_choices[i], mlx4_opcodes[j]);
     }
     for (size_t i = 0; i < ARRAY_SIZE(pvrdma_choices); i++) {
         seed_life(pvrdma_choices[i]);

@@ -122,6 +122,8 @@ static int control(const struct process_file *file, enum control_kind request, s
         [UNREGISTER_AGENT] = {IB_USER_MAD_UNREGISTER_AGENT, sizeof(uint32_t)},
         [ENABLE_PKEY] = {IB_USER_MAD_ENABLE_PKEY, 0},
         [UNKNOWN_REQUEST] = {FIONREAD, sizeof(int)}};
+    if (request == UVERBS_METHOD)
+        return file->operations == &uverbs_operations ? provider_ioctl(file, bytes) : -ENOTTY;
     void *argument = bytes.size > 0 ? copy_of(bytes, requests[request].size) : NULL;
     int result = file->operations->ioctl(file->state, file->fd, requests[request].number, argument);
     if (argument)

@@ -29,6 +29,7 @@ enum control_kind {
     UNREGISTER_AGENT,
     ENABLE_PKEY,
     UNKNOWN_REQUEST,
+    UVERBS_METHOD,
     REQUESTS
 };
 

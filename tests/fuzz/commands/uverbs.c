@@ -3,7 +3,7 @@
 #include <rdma/mlx4-abi.h>
 
 #include "calls.h"
-#include "process/provider.h"
+#include "process/mlx5.h"
 
 static void record(struct bytes command)
 {
@@ -40,6 +40,9 @@ static void change(void)
 
 static void destroy(void)
 {
+    if (provider.mlx5 && calls_play(IOCTL, 0, UVERBS_METHOD, mlx5_key_creation()) == 0)
+        fuzz_require(
+            calls_play(IOCTL, 0, UVERBS_METHOD, mlx5_key_destruction(mlx5_made_handle())) == 0);
     for (int side = 0; side < 2; side++) {
         provider_set_state(side, IBV_QPS_SQD);
         calls_play(READ, 1 + side, 0, BYTES(sizeof(struct ib_uverbs_async_event_desc)));
@@ -65,7 +68,10 @@ void seed_uverbs(void)
                                        PVRDMA | RELIABLE | SHARED_RECEIVES,
                                        PVRDMA | DATAGRAMS | LOW_LIMITS,
                                        QEDR | RELIABLE | LOW_LIMITS,
-                                       QEDR | EXTENDED};
+                                       QEDR | EXTENDED,
+                                       MLX5 | RELIABLE | BLOCKS_OF_128,
+                                       MLX5 | EXTENDED | INFINIBAND,
+                                       MLX5 | DYNAMIC};
     static void (*const sequels[])(void) = {query, change, destroy};
     provider.observe = record;
     for (size_t i = 0; i < ARRAY_SIZE(choices); i++) {

@@ -135,7 +135,11 @@ int __wrap_memory_write(pid_t owner, uint64_t address, const void *source, size_
     fuzz_require(owner == 0);
     if (!holds(whole, address, length))
         return refuse_address();
-    fuzz_require(holds(answer_range, address, length));
+    /* An indirect key's memory is reached in this way too. */
+    bool allowed = holds(answer_range, address, length);
+    for (size_t i = 0; i < writable_count && answer_range.size == 0; i++)
+        allowed |= holds(writable[i], address, length);
+    fuzz_require(allowed);
     arena_put(address, (struct bytes){source, length});
     return 0;
 }

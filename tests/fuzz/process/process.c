@@ -87,6 +87,10 @@ static void choose_settings(struct settings *settings, uint32_t options)
                                   "max_qp=3,max_qp_wr=4,max_sge=3,max_inline=64,max_cq=2,max_cqe=8,"
                                   "max_mr=3,max_mw=2,max_pd=2,max_srq=1,max_srq_wr=4,"
                                   "max_msg_size=4096,locked_memory=32768") == 0);
+    if (options & MLX5) {
+        settings->abi = ABI_MLX5;
+        settings->abi_version = 0;
+    }
     if (options & QEDR) {
         settings->abi = ABI_QEDR;
         settings->abi_version = 0;

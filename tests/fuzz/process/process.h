@@ -21,6 +21,7 @@ enum {
     FOUR_PORTS = 32, /* On two devices. */
     FAULTY = 64,     /* Some connections are rejected or time out. */
     QEDR = 128,      /* In place of the adapter that the lowest bits choose, and on RoCE. */
+    MLX5 = 0x4000,   /* In the upper byte. Likewise, unless QEDR is set, and on either link. */
 };
 
 struct process_file {

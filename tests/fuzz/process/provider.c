@@ -2,18 +2,21 @@
 
 #include <fcntl.h>
 #include <rdma/mlx4-abi.h>
+#include <rdma/mlx5-abi.h>
 #include <rdma/qedr-abi.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <rdma/vmw_pvrdma-abi.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../../support/qp_setup.h"
+#include "../../support/dc_setup.h"
+#include "mlx5.h"
 #include "repeat.h"
 
 #define ANSWER_SIZE        304
 #define DRIVER_ANSWER_SIZE 16
 #define PAGE               4096
-#define RECORD_OFFSET      (PLOT_SIZE - 64) /* Of mlx4. */
+#define RECORD_OFFSET      (PLOT_SIZE - 64) /* Of mlx4 and mlx5. */
 #define DEPTH              4
 #define SGES               3
 #define COMPLETIONS        16
@@ -47,6 +50,18 @@ ssize_t provider_write(const struct process_file *file, struct bytes command)
     fuzz_require(result < 0 || result == (ssize_t)command.size);
     repeat_note_number(result);
     repeat_note(arena_at(ANSWER), ANSWER_SIZE + DRIVER_ANSWER_SIZE);
+    return result;
+}
+
+int provider_ioctl(const struct process_file *file, struct bytes call)
+{
+    call.size = min_u64(call.size, ANSWER_SIZE);
+    if (call.size > 0)
+        arena_put(ANSWER, call);
+    arena_expect(NO_BYTES, ARENA, ARENA_SIZE); /* Its attributes may point anywhere. */
+    int result = file->operations->ioctl(file->state, file->fd, RDMA_VERBS_IOCTL, (void *)ANSWER);
+    arena_expect(NO_BYTES, 0, 0);
+    repeat_note(arena_at(ANSWER), ANSWER_SIZE);
     return result;
 }
 
@@ -102,6 +117,10 @@ static struct bytes describe_ring(uint64_t plot)
     static struct qedr_create_srq_ureq qedr_srq = {PLOT(2) + RECORD_OFFSET, PLOT(2), PAGE};
     if (provider.qedr)
         return plot == PLOT(1) ? BYTES_OF(qedr_cq) : BYTES_OF(qedr_srq);
+    if (provider.mlx5)
+        return plot == PLOT(1)
+                   ? mlx5_describe_cq(plot, plot + RECORD_OFFSET, provider.completions.stride)
+                   : mlx5_describe_srq(plot, plot + RECORD_OFFSET);
     mlx4 = (struct mlx4_ib_create_cq){plot, plot + RECORD_OFFSET};
     pvrdma = (struct pvrdma_create_cq){plot, PLOT_SIZE, 0};
     return provider.pvrdma ? BYTES_OF(pvrdma) : BYTES_OF(mlx4);
@@ -117,14 +136,16 @@ static void make_cq(uint32_t options)
     const struct ib_uverbs_ex_create_cq extended = {
         1, capacity, .comp_channel = channel,
         .flags = provider.pvrdma || provider.qedr ? 0 : IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION};
+    uint32_t stride = adapter == MLX4_VERSION_4 || adapter == PVRDMA ? 64 : 32;
+    if (provider.mlx5)
+        stride = options & BLOCKS_OF_128 ? 128 : 64;
+    provider.completions = queue_in(PLOT(1), COMPLETIONS, stride);
     if (options & TIMESTAMPS)
         provider_command(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_CQ,
                          BYTES_OF(extended), describe_ring(PLOT(1)));
     else
         provider_command(IB_USER_VERBS_CMD_CREATE_CQ, BYTES_OF(plain), describe_ring(PLOT(1)));
     KEEP(provider.cq, arena_at(ANSWER));
-    provider.completions =
-        queue_in(PLOT(1), COMPLETIONS, adapter == MLX4_VERSION_4 || adapter == PVRDMA ? 64 : 32);
 }
 
 static void make_regions(void)
@@ -194,20 +215,28 @@ static struct bytes lay_out_qedr_qp(int side)
     return BYTES_OF(request);
 }
 
+static bool is_target(int side)
+{
+    return side == 1 && (provider.type == IBV_QPT_XRC_SEND || provider.type == IBV_QPT_DRIVER);
+}
+
 /* The first is made by the plain command, and the second by the extended one. */
 static void make_qp(int side, uint32_t options)
 {
-    bool is_target = provider.type == IBV_QPT_XRC_SEND && side == 1;
-    struct bytes rings = provider.qedr     ? lay_out_qedr_qp(side)
+    bool of_domain = is_target(side) && provider.type == IBV_QPT_XRC_SEND;
+    uint32_t receives = provider.type == IBV_QPT_DRIVER ? 0 : DEPTH;
+    uint64_t plot = PLOT(3 + side);
+    struct bytes rings = provider.qedr   ? lay_out_qedr_qp(side)
+                         : provider.mlx5 ? mlx5_lay_out_qp(side, plot, plot + RECORD_OFFSET, DEPTH)
                          : provider.pvrdma ? lay_out_pvrdma_qp(side)
                                            : lay_out_mlx4_qp(side, options);
     struct {
         uint64_t response;
         struct ib_uverbs_ex_create_qp qp;
     } request = {ANSWER,
-                 {3 + side, is_target ? provider.xrcd : provider.pd, provider.cq, provider.cq,
-                  provider.srq.srq_handle, DEPTH, DEPTH, SGES, SGES, 32,
-                  .qp_type = (uint8_t)(is_target ? IBV_QPT_XRC_RECV : provider.type),
+                 {3 + side, of_domain ? provider.xrcd : provider.pd, provider.cq, provider.cq,
+                  provider.srq.srq_handle, DEPTH, receives, SGES, receives ? SGES : 0, 32,
+                  .qp_type = (uint8_t)(of_domain ? IBV_QPT_XRC_RECV : provider.type),
                   .is_srq = provider.shared.count > 0}};
     if (side == 0)
         provider_command(IB_USER_VERBS_CMD_CREATE_QP,
@@ -219,7 +248,7 @@ static void make_qp(int side, uint32_t options)
     KEEP(provider.qps[side], arena_at(ANSWER));
     if (provider.shared.count > 0)
         provider.receives[side] = (struct queue){0};
-    if (is_target)
+    if (is_target(side))
         provider.sends[side] = (struct queue){0};
 }
 
@@ -244,7 +273,17 @@ static void modify(int side, enum ibv_qp_state state, uint32_t mask)
         .retry_cnt = 1,
         .rnr_retry = 1};
     memcpy(request.dest.dgid, &port->gids[0].gid, sizeof(request.dest.dgid));
-    provider_command(IB_USER_VERBS_CMD_MODIFY_QP, BYTES_OF(request), NO_BYTES);
+    if (provider.type != IBV_QPT_DRIVER || side == 0) {
+        provider_command(IB_USER_VERBS_CMD_MODIFY_QP, BYTES_OF(request), NO_BYTES);
+        return;
+    }
+    /* Only now does a DC target get its number. */
+    const struct ib_uverbs_ex_modify_qp extended = {.base = request};
+    provider_command(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_QP,
+                     BYTES_OF(extended), NO_BYTES);
+    const struct mlx5_ib_modify_qp_resp *answer = arena_at(ANSWER + ANSWER_SIZE);
+    if (provider.result > 0 && state == IBV_QPS_RTR)
+        provider.qps[side].qpn = answer->dctn;
 }
 
 void provider_set_state(int side, enum ibv_qp_state state)
@@ -256,7 +295,8 @@ void provider_set_state(int side, enum ibv_qp_state state)
 static void empty_rings(int side)
 {
     struct queue *sends = &provider.sends[side], *receives = &provider.receives[side];
-    for (uint32_t i = 0; i < sends->count && !provider.pvrdma && !provider.qedr; i++)
+    for (uint32_t i = 0; i < sends->count && !provider.pvrdma && !provider.qedr && !provider.mlx5;
+         i++)
         arena_fill(sends->entries + i * sends->stride, UINT8_MAX, sizeof(uint32_t));
     if (sends->record)
         arena_fill(sends->record, 0, sizeof(uint64_t));
@@ -274,16 +314,20 @@ static int modify_side(void *side, struct ibv_qp_attr *attr, int mask)
 
 void provider_connect(int side)
 {
-    bool is_target = provider.type == IBV_QPT_XRC_SEND && side == 1;
+    struct ibv_qp_attr attr = {0};
     empty_rings(side);
-    qp_setup_walk(modify_side, &side, is_target ? IBV_QPT_XRC_RECV : provider.type,
-                  &(struct ibv_qp_attr){0}, IBV_QPS_RESET, IBV_QPS_RTS);
+    if (provider.type == IBV_QPT_DRIVER)
+        dc_setup_walk(modify_side, &side, is_target(side), &attr);
+    else
+        qp_setup_walk(modify_side, &side, is_target(side) ? IBV_QPT_XRC_RECV : provider.type, &attr,
+                      IBV_QPS_RESET, IBV_QPS_RTS);
 }
 
 void provider_start(struct process_file *file, uint32_t options)
 {
     static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UD, IBV_QPT_UC, IBV_QPT_XRC_SEND};
-    bool qedr = options & QEDR, pvrdma = !qedr && (options & ADAPTER_MASK) == PVRDMA;
+    bool qedr = options & QEDR, mlx5 = !qedr && options & MLX5;
+    bool pvrdma = !qedr && !mlx5 && (options & ADAPTER_MASK) == PVRDMA;
     if (qedr && (options & SERVICE_MASK) != EXTENDED)
         options &= ~SERVICE_MASK;
     fuzz_require(getpagesize() == PAGE);
@@ -292,15 +336,17 @@ void provider_start(struct process_file *file, uint32_t options)
         .file = file,
         .pvrdma = pvrdma,
         .qedr = qedr,
+        .mlx5 = mlx5,
         .type = types[(options & (pvrdma ? DATAGRAMS : SERVICE_MASK)) / DATAGRAMS]};
+    if (mlx5 && options & DYNAMIC)
+        provider.type = IBV_QPT_DRIVER;
     PLAIN(GET_CONTEXT, get_context, ANSWER);
     KEEP(provider.pd, PLAIN(ALLOC_PD, alloc_pd, ANSWER));
     make_cq(options);
     make_regions();
     if (provider.type == IBV_QPT_XRC_SEND)
         KEEP(provider.xrcd, PLAIN(OPEN_XRCD, open_xrcd, ANSWER, UINT32_MAX, O_CREAT));
-    if (provider.type == IBV_QPT_XRC_SEND ||
-        (options & SHARED_RECEIVES && provider.type != IBV_QPT_UC))
+    if (is_target(1) || (options & SHARED_RECEIVES && provider.type != IBV_QPT_UC))
         make_srq();
     for (int side = 0; side < 2; side++)
         make_qp(side, options);

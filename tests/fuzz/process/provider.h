@@ -18,6 +18,7 @@ enum {
     BLOCKS_OF_128 = 0x800, /* In the send rings of mlx4. They are otherwise of 64 bytes. */
     BLOCKS_OF_256 = 0x1000,
     TIMESTAMPS = 0x2000,
+    DYNAMIC = 0x8000, /* With MLX5, in place of the service: DC, from the first QP to the second. */
 };
 
 #define PLOT_SIZE 0x2000
@@ -43,7 +44,7 @@ struct queue {
 struct provider {
     void (*observe)(struct bytes command); /* Optional: sees each that provider_command sends. */
     struct process_file *file;
-    bool pvrdma, qedr;
+    bool pvrdma, qedr, mlx5;
     enum ibv_qp_type type;
     /* These begin as the answers of the commands do. */
     uint32_t pd, xrcd, cq;
@@ -67,6 +68,9 @@ extern struct provider provider;
 
 /* Writes any bytes to a uverbs file. */
 ssize_t provider_write(const struct process_file *file, struct bytes command);
+
+/* Calls ioctl() on a uverbs file, with these bytes at ANSWER as its argument. */
+int provider_ioctl(const struct process_file *file, struct bytes call);
 
 /* Adds the headers, and returns the answer. A plain request gives ANSWER as its response. */
 const void *provider_command(uint32_t number, struct bytes request, struct bytes for_driver);
