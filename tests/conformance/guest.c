@@ -133,7 +133,9 @@ TEST(signal_handler_may_exit_during_traffic_and_wait_for_a_thread, BARE | IB)
             create_qp(spare, IBV_QPT_RC);
             connect_pair(from, to, IBV_QPT_RC);
             assert_ok(mprotect((void *)(uintptr_t)to->base, 256 * KIB, PROT_READ));
-            succeed(from, IBV_WR_RDMA_WRITE, .length = 256 * KIB);
+            /* The first few allocate, and no handler could go on from inside malloc(). */
+            for (int turn = 0; turn < 8; turn++)
+                succeed(from, IBV_WR_RDMA_WRITE, .length = 256 * KIB);
             assert_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
             assert_ok(atexit(wait_for_clean_up));
             signal(SIGALRM, leave);

@@ -83,18 +83,17 @@ static void flush(struct link *link)
     struct local *local = local_of(link);
     if (unlikely(!list_is_empty(&link->waiting) || !list_is_empty(&local->congested)))
         poller_retry_later(local);
-    if (!local->unflushed)
-        return;
 
-    for (struct outbound *outbound = local->unflushed; outbound;
-         outbound = outbound->next_unflushed) {
+    /* Each leaves the list first: if a signal handler exits here, other threads go on with it. */
+    for (struct outbound *outbound; (outbound = local->unflushed);) {
+        local->unflushed = outbound->next_unflushed;
+        atomic_signal_fence(memory_order_seq_cst);
         outbound->unflushed = false;
         if (unlikely(!list_is_linked(&outbound->unread_link)))
             list_append(&local->unread, &outbound->unread_link);
         if (unlikely(wants_bell(outbound->ring.memory)))
             calling_ring_bell(outbound);
     }
-    local->unflushed = NULL;
 }
 
 /* Only where the sender keeps its memory as it is until it hears back. */
