@@ -2,6 +2,7 @@
 #include "adapters.h"
 
 #include <fcntl.h>
+#include <sys/wait.h>
 
 #define SRQS 8192
 
@@ -113,7 +114,7 @@ static struct ibv_qp *failed_qp(struct side *side)
     return side->qp;
 }
 
-static void flush_one(struct ibv_qp *qp, uint64_t id)
+static void post_empty_receive(struct ibv_qp *qp, uint64_t id)
 {
     struct ibv_recv_wr wr = {.wr_id = id}, *bad;
 
@@ -130,8 +131,8 @@ TEST(qedr_destroying_a_qp_takes_its_completions_from_among_the_others, 0)
         struct ibv_qp *doomed = failed_qp(a);
 
         for (uint64_t i = id; i < id + 5; i++) {
-            flush_one(doomed, UINT64_MAX);
-            flush_one(kept, i);
+            post_empty_receive(doomed, UINT64_MAX);
+            post_empty_receive(kept, i);
         }
         assert_ok(ibv_destroy_qp(doomed));
         for (uint64_t i = id; i < id + 5; i++)
@@ -162,6 +163,27 @@ TEST(qedr_send_waits_on_iwarp_for_its_connection, IWARP)
     cm_connect(a, b);
     assert_int_equal(expect_recv(a, IBV_WC_SUCCESS).wr_id, 1);
     assert_int_equal(expect_recv(b, IBV_WC_SUCCESS).wr_id, 2);
+}
+
+/* The child has a ring of its own, but shares the doorbells. */
+TEST(qedr_posts_of_a_child_leave_the_parents_qp_alone, IB)
+{
+    int status;
+
+    connect_pair(a, b, IBV_QPT_RC);
+    pid_t child = fork();
+
+    if (child == 0) {
+        struct ibv_send_wr send = {.opcode = IBV_WR_RDMA_WRITE}, *bad;
+
+        post_empty_receive(a->qp, 1);
+        _exit(ibv_post_send(a->qp, &send, &bad));
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    expect_explanation("ignores what is posted");
+    move_to(a, IBV_QPS_ERR);
+    expect_no_completion(a);
 }
 
 /* The provider lets up to 18 entries through to the ring. */

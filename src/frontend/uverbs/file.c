@@ -40,8 +40,11 @@ static int open_doorbells(struct uverbs_file *file)
     return fd;
 }
 
+bool file_any_inherited;
+
 static void file_after_fork(struct service_hook *hook)
 {
+    file_any_inherited = true;
     container_of(hook, struct uverbs_file, hook)->detached = true;
 }
 

@@ -45,6 +45,9 @@ struct uverbs_object {
     void (*release)(struct uverbs_object *object);
 };
 
+/* Whether this process has inherited a file. It is set before the child has a second thread. */
+extern bool file_any_inherited;
+
 /* Allocates `size` zeroed bytes with a handle. NULL, with a cause, stands for ENOMEM. */
 void *handle_create(struct uverbs_file *file, size_t size, uint64_t user_handle);
 

@@ -52,6 +52,18 @@ static COLD void explain_inherited(const struct ibv_qp *qp)
     explain("QP %#x ignores what is posted to it", qp->qp_num);
 }
 
+/* The doorbells are still shared with the parent, and qedr's are its only count of requests. So a
+ * child's posts must not reach the provider. */
+static COLD bool ignores_posts(const struct ibv_qp *qp)
+{
+    hca_lock(hca);
+    bool inherited = !find(qp->context, OBJECT_QP, qp->handle);
+    if (inherited)
+        explain_inherited(qp);
+    hca_unlock(hca);
+    return inherited;
+}
+
 static void begin_sending(void)
 {
     atomic_fetch_add_explicit(&scan_bystanders, 1, memory_order_relaxed);
@@ -94,6 +106,8 @@ static int try_receive_faults(const struct receive_queue *queue, const struct ib
 
 static int wrap_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+    if (unlikely(file_any_inherited) && ignores_posts(qp))
+        return 0;
     int error = unlikely(hca->has_had_faults) ? try_faults(qp, wr) : 0;
     if (error)
         return *bad = wr, refuse_post("ibv_post_send", error);
@@ -195,6 +209,8 @@ static int finish_receiving(struct uverbs_qp *qp, int result)
 
 static int wrap_post_recv(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+    if (unlikely(file_any_inherited) && ignores_posts(ibv_qp))
+        return 0;
     struct uverbs_qp *qp;
     int error = begin_receiving(ibv_qp->context, ibv_qp->handle, wr, &qp);
     if (error)
