@@ -41,8 +41,8 @@ static void inline_data_is_swapped_in_words_and_must_fill_its_elements(void **st
     (void)state;
     uint8_t bytes[48] = {[4] = 9, [13] = 0x10, 3};
     struct send_work work;
-    memcpy(bytes + 32, __BYTE_ORDER == __LITTLE_ENDIAN ? "hgfedcba-------i" : "abcdefghi-------",
-           16);
+    for (int i = 0; i < 9; i++)
+        bytes[32 + (__BYTE_ORDER == __LITTLE_ENDIAN ? i ^ 7 : i)] = (uint8_t)('a' + i);
     assert_int_equal(parse(bytes, &work), 0);
     assert_int_equal(work.sges[0].length, 9);
     assert_memory_equal(work.data, "abcdefghi", 9);
@@ -86,7 +86,8 @@ static void completions_have_the_adapters_layout(void **state)
     (void)state;
     struct qedr_completion entry;
     const uint8_t send[32] = {0x01, 0x00, [8] = 0xab, [31] = 10};
-    qedr_format_completion(&entry, &(struct cqe){.wc = {0x30000, IBV_WC_RETRY_EXC_ERR}},
+    qedr_format_completion(&entry,
+                           &(struct cqe){.wc = {.wr_id = 0x30000, .status = IBV_WC_RETRY_EXC_ERR}},
                            QEDR_OF_SEND, 0xab);
     assert_memory_equal(&entry, send, sizeof(send));
 
