@@ -61,7 +61,6 @@ static void make_ready(struct ibv_qp *qp, bool target)
 {
     struct ibv_qp_attr attr = dc_setup_defaults();
     attr.timeout = 10;
-    attr.retry_cnt = 2;
     assert_non_null(qp);
     assert_int_equal(dc_setup_walk(modify, qp, target, &attr), 0);
 }

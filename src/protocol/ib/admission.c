@@ -195,6 +195,9 @@ static OUT_OF_LINE void take_dynamic(struct ib_transport *ib, const struct packe
     } else if (!dc_take_request(qp->transport_state, packet)) {
         discard(qp->port, COUNTER_RECEIVE_DISCARDS);
         qp_keep_cause(&qp->last_error);
+        /* Only a sender on this host can be told. */
+        if (packet->source_qp == QPN_UNKNOWN)
+            explain("a DC request from QP %#x was dropped", packet->dc.initiator);
         report_drop(ib, packet);
         return;
     }

@@ -1,4 +1,5 @@
 /* What a reliable requester makes of acknowledgements and answers, and of their absence. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -78,12 +79,14 @@ static void describe_silence(const struct connection *connection)
 {
     const struct qp *qp = connection->qp;
     struct link *link = connection->route.link;
-    cause_set("check that it exists, %s",
-              connection->service == SERVICE_DC
-                  ? "is a DC target of softhca in RTR, and has the request's DC key"
-                  : "is in RTR or RTS, and is connected to this QP and its PSN");
+    bool dynamic = connection->service == SERVICE_DC;
+    cause_set("check that it exists, is in RTR%s",
+              dynamic ? "" : " or RTS, and is connected to this QP and its PSN");
     if (link && link->ops->explain_silence)
         link->ops->explain_silence(link, &connection->route, &qp->path);
+    if (dynamic)
+        cause_set("%s; or it is no DC target of softhca's with the DC key %#" PRIx64, cause_text(),
+                  connection->dc.key);
     cause_set("QP %#x did not answer in %u tries; %s", qp->attr.dest_qp_num, qp->attr.retry_cnt + 1,
               cause_text());
 }

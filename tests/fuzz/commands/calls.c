@@ -18,6 +18,7 @@ struct outcome outcome;
 /* On the heap, where the sanitizer guards both ends. */
 static void *copy_of(struct bytes bytes, size_t size)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): an empty one is guarded too. */
     void *copy = malloc(size);
     fuzz_require(copy);
     bytes_fill(bytes, copy, size);
