@@ -143,6 +143,11 @@ DEFINE(struct ibv_device **, ibv_get_device_list, (int *count))
         crc_load();
     if (error || is_native())
         return verbs_get_device_list(hca, error, count);
+    /* libibverbs tries only once to load its providers, just after it has listed the devices. So
+     * the descriptor that answering would open is opened now, while a shortage is still harmless. */
+    hca_lock(hca);
+    device_refresh(hca->devices);
+    hca_unlock(hca);
     PASS_ON(ibv_get_device_list, NULL, (count));
 }
 
