@@ -364,7 +364,7 @@ static void seed_qedr(uint32_t options)
         }
         fuzz_require(driving_completions() >= 2);
         play(MODIFY, 0, IBV_QPS_ERR, NULL);
-        for (uint8_t lap = 0; lap < 3 * (opcode == QEDR_SEND); lap++) {
+        for (uint8_t lap = 0; opcode == QEDR_SEND && lap < 3; lap++) {
             play(CONSUME, 0, 1, NULL);
             play(SCRIBBLE, 2, SCRIBBLE_ON_RECORD, &(struct entry){{(uint8_t)(60 * lap + 60)}, 1});
             play(MODIFY, 0, IBV_QPS_ERR, NULL);
