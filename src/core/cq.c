@@ -232,7 +232,6 @@ static void arm(struct cq *cq, enum cq_trigger trigger, uint32_t count, uint32_t
     cq->threshold = count - min_u32(count, cq_unannounced(cq, unread));
     if (cq->threshold == 0)
         cq_notify(cq);
-    engine_expect_sleep(seat_engine(&cq->seat));
 }
 
 void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
@@ -242,6 +241,7 @@ void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count)
     if (unlikely(cq->object.strict))
         strict_arm(cq, count);
     arm(cq, trigger, count, cq->object.strict ? 0 : cq->count);
+    engine_expect_sleep(seat_engine(&cq->seat));
 }
 
 void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread)

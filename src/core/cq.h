@@ -86,7 +86,8 @@ int cq_poll_entry(struct cq *cq, struct cqe *cqe);
  * it may come at once. The specification does not promise that, and --strict withholds it. */
 void cq_arm(struct cq *cq, enum cq_trigger trigger, uint32_t count);
 
-/* The same for a CQ with a sink, whose ring has `unread` entries. */
+/* The same for a CQ with a sink, whose ring has `unread` entries. The sink may call it, so it
+ * leaves engine_expect_sleep, which can complete more, to its other callers. */
 void cq_arm_sink(struct cq *cq, enum cq_trigger trigger, uint32_t unread);
 
 /* How many of the last `unread` entries match the CQ's trigger and have had no notification. */

@@ -285,6 +285,33 @@ TEST(mlx5_hand_armed_cq_notifies_once_for_each_request, 0)
     assert_false(is_readable(a->channel->fd));
 }
 
+/* With no doorbell, the adapter finds the record only as it writes the next completion. */
+static void write_arm_record(struct side *side, void *unused)
+{
+    struct mlx5dv_cq cq = {0};
+
+    (void)unused;
+    assert_ok(mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {side->recv_cq, &cq}}, MLX5DV_OBJ_CQ));
+    cq.dbrec[1] = cq.dbrec[0];
+}
+
+TEST(mlx5_hand_armed_cq_keeps_a_burst_in_order, APART)
+{
+    connect_pair(a, b, IBV_QPT_UD);
+    expect_delivery(a, b);
+    for (int round = 0; round < 10; round++) {
+        for (uint32_t i = 0; i < 8; i++)
+            post_recv(b, .length = KIB);
+        side_call(b, write_arm_record, NULL, 0);
+        side_stop(b);
+        for (uint32_t i = 0; i < 8; i++)
+            succeed(a, IBV_WR_SEND_WITH_IMM, .length = 8, .immediate = i);
+        side_continue(b);
+        for (uint32_t i = 0; i < 8; i++)
+            assert_int_equal(expect_recv(b, IBV_WC_SUCCESS).imm_data, i);
+    }
+}
+
 /* The request before a corrupt one succeeds, and the one after it is flushed. */
 static void expect_refusal(struct side *a, struct side *b, struct request corrupt,
                            const char *cause)

@@ -26,8 +26,12 @@ static bool scan(struct uverbs_file *file)
     }
     if (atomic_load_explicit(&scan_bystanders, memory_order_relaxed) > 0)
         found = false;
-    list_for_each (struct cq, cq, &file->context.objects[OBJECT_CQ], object.link)
-        found |= file->driver->take_arm(cq->object.owner);
+    list_for_each (struct cq, cq, &file->context.objects[OBJECT_CQ], object.link) {
+        if (!file->driver->take_arm(cq->object.owner))
+            continue;
+        found = true;
+        engine_expect_sleep(seat_engine(&cq->seat));
+    }
 
     if (found || scanner->backlog)
         scanner->found_at = hca_now(file_hca(file));

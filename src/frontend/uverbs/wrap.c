@@ -338,6 +338,7 @@ static int wrap_req_notify_cq(struct ibv_cq *ibv_cq, int solicited_only)
         if (driver->skip_arm)
             driver->skip_arm(cq);
         cq_arm_sink(core_cq(cq), solicited_only ? CQ_SOLICITED : CQ_ANY, driver->unread(cq));
+        engine_expect_sleep(seat_engine(&core_cq(cq)->seat));
     }
     engine_unlock(engine);
     return result;
