@@ -1,12 +1,13 @@
-# Objects hold both machine code and the compiler's own form: the library is optimized as a whole,
-# while the many test programs link quickly.
+# The library is optimized as a whole. Where there are tests, objects also hold machine code, so that
+# those many programs link quickly.
 lto_compile = []
 lto_link = []
 plain_link = []
 if get_option('lto') and cc.get_id() == 'gcc'
-    lto_compile = ['-flto', '-ffat-lto-objects']
+    fat = not get_option('tests').disabled()
+    lto_compile = fat ? ['-flto', '-ffat-lto-objects'] : ['-flto']
     lto_link = ['-flto=auto']
-    plain_link = ['-fno-lto']
+    plain_link = fat ? ['-fno-lto'] : lto_link
 endif
 
 archive_sources = []

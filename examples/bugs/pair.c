@@ -13,7 +13,8 @@ static struct ibv_ah *ah;
 
 void give_up(const char *what, const char *file, int line)
 {
-    printf("%s:%d: not true: %s\n", basename(file), line, what);
+    const char *slash = strrchr(file, '/');
+    printf("%s:%d: not true: %s\n", slash ? slash + 1 : file, line, what);
     exit(EXIT_FAILURE);
 }
 
