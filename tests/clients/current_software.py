@@ -12,7 +12,9 @@ import pytest
 from clusters import run_cluster, start_cluster
 from harness import PATH, listens_for_rdma_cm, run_pair
 from test_mlx5 import NO_DEVX
-from test_software import PATIENT_RXM, PROVEN, assert_quiet, build_mpi_check, check_job
+from test_software import (
+    PATIENT_RXM, PEER_HAS_FINISHED, PROVEN, assert_quiet, build_mpi_check, check_job,
+)
 
 SOFTWARE = Path(os.environ["CURRENT_SOFTWARE"])
 CROWDED = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
@@ -101,7 +103,7 @@ def test_ucx_by_default_in_a_cluster(host, device, test):
 
 def test_ucx_default_fence_is_explained(host):
     command = "ucx_perftest -n 20 -w 2 -t ucp_put_bw"
-    env = current(UCX_TLS="rc_verbs,ud_verbs")
+    env = current(UCX_TLS="rc_verbs,ud_verbs", UCX_FENCE_MODE="auto")
     host.serve(command, env=env)
     client = host.start(f"{command} {host.address}", env=env)
     client.wait_for_output("READ .* IBV_WC_REM_ACCESS_ERR: .* has registered no rkey 0xff")
@@ -139,8 +141,7 @@ JOBS = [
 ]
 
 
-# In MPI_Finalize, UCX flushes each connection with a WRITE, also to a rank that has already gone.
-HARMLESS = [NO_DEVX, "the peer has exited", "has destroyed QP"]
+HARMLESS = [NO_DEVX, *PEER_HAS_FINISHED]
 
 
 # By default MPICH keeps to shared memory within a host.

@@ -8,6 +8,7 @@ Without real root, both are users of a user namespace.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -22,6 +23,8 @@ NOBODY = 65534
 TIMEOUT = 60.0  # Seconds. It bounds a hang, and is far above what a loaded machine needs.
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SANITIZER_VARIABLES = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
+# See docs/software.md. UCX 1.13 has no other fence, and warns of the name.
+WEAK_FENCE = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 
 Command = str | Sequence[str]
 
@@ -51,6 +54,11 @@ def check_output(argv: Sequence[str], script: str = "") -> str:
     )
     assert result.returncode == 0, f"{shlex.join(argv)}: {result.stderr}"
     return result.stdout
+
+
+@functools.cache
+def rdma_core_release() -> int:
+    return int(check_output(["pkg-config", "--modversion", "libibverbs"]).split(".")[2])
 
 
 def copy_programs(build: Path, folders: Sequence[str], directory: Path) -> None:
@@ -91,10 +99,14 @@ class Process:
     def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
         self.label = label.encode(errors="backslashreplace").decode()
         self.paths = log.with_suffix(".out"), log.with_suffix(".err")
-        with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
+        source = os.devnull
+        if "ucx_perftest" in argv:
+            # Debian 13's takes itself for a rank of an MPI job, unless its input is a terminal.
+            source, env = "/dev/ptmx", {**WEAK_FENCE, **env}
+        with (open(source, "rb") as stdin, self.paths[0].open("wb") as out,
+              self.paths[1].open("wb") as err):
             self.popen = subprocess.Popen(
-                argv, stdin=subprocess.DEVNULL, stdout=out, stderr=err, env=env,
-                start_new_session=True,
+                argv, stdin=stdin, stdout=out, stderr=err, env=env, start_new_session=True
             )
         self.pid = self.popen.pid
         self.stopped = False

@@ -175,7 +175,8 @@ def test_group_is_listed_while_it_has_a_member(host):
 
 
 def test_perftest_joins_through_the_administrator(host):
-    for process in run_pair(host, host, "ib_send_lat -F -c UD -g -n 20", options=IB):
+    """ib_send_lat 25.01 frees the device's name before it leaves the group, and so fails."""
+    for process in run_pair(host, host, "ib_send_bw -F -c UD -g -n 20", options=IB):
         assert process.explanations == []
 
 

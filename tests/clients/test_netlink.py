@@ -1,6 +1,7 @@
 """RDMA netlink, as iproute2's `rdma` and the stock libraries use it."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -56,7 +57,8 @@ def test_link_follows_its_interface_and_cannot_be_changed(host):
     host.configure("ip link set eth0 down")
     (link,) = rdma(host, "link show", "--netdev eth0")
     assert (link["state"], link["physical_state"]) == ("DOWN", "DISABLED")
-    assert host.run("rdma system show").stdout.split() == "netns exclusive copy-on-fork on".split()
+    system = host.run("rdma system show").stdout.strip()
+    assert re.fullmatch("netns exclusive (monitor off )?copy-on-fork on", system)
     assert "not supported" in host.start("rdma link delete softhca0", root=True).wait(None).stderr
 
 

@@ -70,9 +70,10 @@ def test_rcopy(hosts, network):
 
 def test_cmtime(hosts):
     server_host, client_host = hosts
-    server_host.serve("cmtime", ready=listens)
+    # A newer server has room only for as many connections as it is told of.
+    server_host.serve("cmtime -c 1000", ready=listens)
     client = client_host.run(f"cmtime -c 1000 -s {server_host.address}")
-    assert re.search(r"^connect\s+:", client.stdout, re.MULTILINE)
+    assert re.search(r"^(connect\s+:|cm connect\s+\d)", client.stdout, re.MULTILINE)
     assert "event:" not in client.stdout
     # cmtime shares one CQ between its QPs, and tries to destroy it with each.
     assert all("ibv_destroy_" in line for line in client.explanations)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
+from harness import rdma_core_release
 from rdma_core_suite import modules_of, run_suite
 
 
@@ -13,6 +14,10 @@ class Excuse(NamedTuple):
     who: str
     tests: str
     outcome: str
+
+    def applies(self, names):
+        who, _, after = self.who.partition(">")
+        return set(who.split(",")) & set(names) and rdma_core_release() > int(after or 0)
 
     def covers(self, name, outcome):
         words = "skipped ?{}?" if outcome.startswith("skipped") else "{}"
@@ -22,19 +27,18 @@ class Excuse(NamedTuple):
 def excuses(*names):
     lines = Path(__file__).with_name("rdma_core_skips.txt").read_text().splitlines()
     rows = [Excuse(*line.split(maxsplit=2)) for line in lines if line and not line.startswith("#")]
-    return [row for row in rows if set(row.who.split(",")) & set(names)]
+    return [row for row in rows if row.applies(names)]
 
 
 def check(outcomes, *names):
     """Returns the tests that passed. `names` say which rows apply."""
     others = {name: outcome for name, outcome in outcomes.items() if outcome != "ok"}
     rows = excuses(*names)
-    assert not {
-        name: outcome
-        for name, outcome in others.items()
-        if not any(row.covers(name, outcome) for row in rows)
-    }
-    assert not [row for row in rows if not any(fnmatch(name, row.tests) for name in outcomes)]
+    wrong = [f"{name}: {outcome}" for name, outcome in others.items()
+             if not any(row.covers(name, outcome) for row in rows)]
+    wrong += [f"no test matches {row}" for row in rows
+              if not any(fnmatch(name, row.tests) for name in outcomes)]
+    assert not wrong, "\n".join(wrong)
     return outcomes.keys() - others.keys()
 
 

@@ -17,6 +17,8 @@ from test_rdma_cm import listens
 PROVEN = "--require-traffic"
 # See docs/software.md: an end that is kept waiting for a core can trip over its peer's exit.
 PATIENT_RXM = {"FI_OFI_RXM_CM_PROGRESS_INTERVAL": "2000000"}
+# From 4.2, MPICH's MPI_Finalize has UCX flush each connection, also to a rank that has gone.
+PEER_HAS_FINISHED = ["the peer has exited", "has destroyed QP"]
 
 
 def assert_quiet(*processes, but=()):
@@ -92,6 +94,10 @@ def check_job(job, ranks, but=()):
     assert sum("receive queue" in line for line in job.explanations) <= ranks
 
 
+def has_pt2pt(host):
+    return "osc: pt2pt" in host.run("ompi_info", None).stdout
+
+
 @pytest.mark.parametrize("library", ["ucx", "ofi"])
 def test_mpi_on_one_host(host, library):
     program = build_mpi_check(host.network.directory)
@@ -110,10 +116,12 @@ def test_mpi_on_one_host(host, library):
 def test_mpi_on_four_hosts(host, mpi, options):
     """Each rank proves its own traffic, and the launcher gets no flag but the hosts."""
     program = build_mpi_check(host.network.directory, f"mpicc.{mpi}")
+    # Open MPI 5 has one-sided operations only over UCX, which cannot use iWARP.
+    without = "one-sided" if "iwarp" in options and not has_pt2pt(host) else ""
     job = start_cluster(host, f"--hosts 4 {options}", f"""
         mpirun.{mpi} -np 8 --host host1:2,host2:2,host3:2,host4:2 \\
-            sh -c 'hostname; exec softhca run {PROVEN} {program}'""").wait()
-    check_job(job, 8)
+            sh -c 'hostname; exec softhca run {PROVEN} {program} {without}'""").wait()
+    check_job(job, 8, but=PEER_HAS_FINISHED if mpi == "mpich" else [])
     assert sorted(re.findall(r"host(\d)", job.stdout)) == list("11223344")
 
 

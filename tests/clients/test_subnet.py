@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
+
 from clusters import run_cluster, start_cluster
+from harness import rdma_core_release
 
 
 def sections(host, options, commands):
@@ -49,24 +52,26 @@ def test_ibping_and_perfquery_reach_other_hosts(host):
     assert min(data(own)) >= 5 * 1000 // 4 and data(switch) == data(own)[::-1]
 
 
-def test_a_disabled_port_stays_down(host):
+@pytest.mark.parametrize("end, ibportstate", [
+    ("switch", "ibportstate 1 2"), ("host", "softhca on host2 ibportstate -C softhca0 -P 1 -D 0 1"),
+])
+def test_a_disabled_port_stays_down(host, end, ibportstate):
     """From either end of its link, for a program that is running and for those that start later."""
+    if end == "host" and rdma_core_release() == 56:
+        pytest.skip("this libibumad opens no port that is down, so nothing can enable it again")
     state = "softhca on host2 ibstat | grep -i state:"
-    own = "softhca on host2 ibportstate -C softhca0 -P 1 -D 0 1"
-    at_switch, at_host, after, events = sections(host, "", [
+    down, after, events = sections(host, "", [
         f"""softhca on host2 stdbuf -oL ibv_asyncwatch >events &
             eventually sh -c 'softhca top --once --interval 1 | grep -q asyncwatch'
-            ibportstate 1 2 disable >&2; {state}; iblinkinfo -l; ibportstate 1 2 enable >&2
-            eventually grep -q PORT_ACTIVE events""",
-        f"""{own} disable >&2; {state}; ibhosts; smpquery -t 20 nodeinfo 8 || true
-            {own} enable >&2""",
+            {ibportstate} disable >&2; {state}; iblinkinfo -l; ibhosts
+            smpquery -t 20 nodeinfo 8 || true; {ibportstate} enable >&2""",
         f"{state}; serve host2 rping -s -C 1; rping -c -a host2 -C 1",
-        """eventually sh -c '[ $(grep -c PORT_ events) = 4 ]'; cat events"""])
-    assert re.search("State: Down.*Polling.*Down/Disabled", at_switch, re.S)
-    assert re.search("State: Down.*Disabled.*query failed", at_host, re.S)
-    assert "host2" not in at_host
+        "eventually grep -q PORT_ACTIVE events; cat events"])
+    physical = "Polling.*Down/Disabled" if end == "switch" else "Disabled"
+    assert re.search(f"State: Down.*{physical}.*query failed", down, re.S)
+    assert "host2" not in down
     assert re.search("State: Active.*LinkUp", after, re.S)
-    assert re.findall(r"IBV_EVENT_PORT_(\w+)", events) == ["ERR", "ACTIVE"] * 2
+    assert re.findall(r"IBV_EVENT_PORT_(\w+)", events) == ["ERR", "ACTIVE"]
 
 
 def test_only_subnet_management_reaches_a_port_in_init(host):
