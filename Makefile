@@ -62,7 +62,12 @@ demo: needs-build all
 FIXED_ADDRESSES = $(if $(SANITIZE),$(shell setarch -R true 2>/dev/null && echo setarch -R))
 IN_BUILD = BUILD='$(abspath $(BUILD))' SANITIZE=$(SANITIZE)
 
-test: needs-test programs
+# Every suite but clients needs only the programs of its own folder, and of tests/tools.
+SOME_PROGRAMS = product $$(ninja -C $(BUILD) -t targets all | sed -n 's/: c_LINKER$$//p' | \
+                           grep $(foreach folder,$(SUITES) tools,-e ^tests/$(folder)/))
+
+test: needs-test configure
+	@$(NINJA) $(if $(SUITES),$(if $(filter clients,$(SUITES)),,$(SOME_PROGRAMS)))
 	@$(IN_BUILD) $(FIXED_ADDRESSES) tests/run $(SUITES)
 
 test-current: needs-test all
@@ -105,7 +110,7 @@ tarball: needs-build
 	@mkdir -p $(BUILD) && cp -v build-tarball/$(RELEASE).tar.gz $(BUILD)/
 
 clang: needs-clang
-	@CC=clang $(MAKE) BUILD=build-clang test SUITES='unit preload'
+	@CC=clang $(MAKE) BUILD=build-clang programs test SUITES='unit preload'
 
 ARM_ROOT = $(CURDIR)/build-aarch64/cross
 
