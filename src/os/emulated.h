@@ -18,7 +18,7 @@
  * open(): `fd_keep(fcntl(fd, F_DUPFD_CLOEXEC, 0))`. Reach the real `fd` with REAL(read).
  *
  * As with the kernel's RDMA devices, a forked child gets EACCES from a file that it inherited.
- * No operation runs for it, not even release(). */
+ * No operation runs for it, not even release(), unless `ioctl_serves_children`. */
 struct emulated_operations {
     /* Returns a new real descriptor, which becomes the program's. `unit` is the number in the
      * node's name, or 0. The caller applies O_CLOEXEC and O_NONBLOCK. */
@@ -28,6 +28,7 @@ struct emulated_operations {
     int (*ioctl)(void *state, int fd, unsigned long request, void *argument);
     /* The last duplicate is closed, and no other operation is still running. */
     void (*release)(void *state);
+    bool ioctl_serves_children;
 };
 
 struct emulated_file {

@@ -1,5 +1,8 @@
 /* Indirect keys, and the DEVX that libmlx5 needs to make them. */
 #include <infiniband/mlx5dv.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "harness/harness.h"
 
@@ -230,4 +233,33 @@ TEST(mlx5_devx_is_refused_with_its_cause, 0)
         EOPNOTSUPP);
     expect_explanation("without MLX5DV_CONTEXT_FLAGS_DEVX");
     assert_non_null(mlx5dv_open_device(a->context->device, &(struct mlx5dv_context_attr){0}));
+}
+
+TEST(mlx5_child_shares_device_memory_with_its_parent, 0)
+{
+    struct ibv_alloc_dm_attr attr = {.length = 64};
+    uint32_t word = 7;
+    int status, ends[2];
+
+    assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    pid_t child = fork();
+
+    if (child == 0) {
+        struct ibv_dm *own = ibv_alloc_dm(a->context, &attr);
+
+        _exit(!own || ibv_memcpy_to_dm(own, 0, &word, sizeof(word)) || write(ends[1], "", 1) != 1 ||
+              read(ends[1], &status, 1) != 1 || ibv_memcpy_from_dm(&word, own, 0, sizeof(word)) ||
+              word != 7 || ibv_free_dm(own));
+    }
+    close(ends[1]);
+    assert_int_equal(read(ends[0], &status, 1), 1);
+    struct ibv_dm *dm = ibv_alloc_dm(a->context, &attr);
+
+    assert_non_null(dm);
+    assert_ok(ibv_memcpy_to_dm(dm, 0, &(uint32_t){8}, sizeof(word)));
+    assert_int_equal(write(ends[0], "", 1), 1);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_ok(ibv_free_dm(dm));
+    close(ends[0]);
 }

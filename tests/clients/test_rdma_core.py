@@ -52,7 +52,7 @@ def test_rdma_core_suite(host, user, least):
 
 @pytest.mark.parametrize(
     "abi, link, least",
-    [("mlx4", "roce", 96), ("mlx5", "roce", 149), ("mlx5", "ib", 137), ("pvrdma", "roce", 50),
+    [("mlx4", "roce", 96), ("mlx5", "roce", 150), ("mlx5", "ib", 138), ("pvrdma", "roce", 50),
      ("qedr", "roce", 43), ("qedr", "iwarp", 28)],
 )
 def test_rdma_core_suite_on_an_adapter(host, abi, link, least):

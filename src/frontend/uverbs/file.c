@@ -35,6 +35,9 @@ static int open_doorbells(struct uverbs_file *file)
     } else if (!(file->doorbells = memory_map_shared(kept, size))) {
         REAL(close)(fd);
         fd = -ENOMEM;
+    } else {
+        /* A child may allocate the device memory that is there too. */
+        madvise(file->doorbells, size, MADV_DOFORK);
     }
     fd_close(kept);
     return fd;
@@ -133,4 +136,5 @@ const struct emulated_operations uverbs_operations = {.open = file_open,
                                                       .write = file_write,
                                                       .read = file_read,
                                                       .ioctl = file_ioctl,
-                                                      .release = file_release};
+                                                      .release = file_release,
+                                                      .ioctl_serves_children = true};

@@ -56,12 +56,3 @@ int method_reg_dm_mr(const struct method *method)
         mr_deregister(mr);
     return handle_finish(object, error, mr);
 }
-
-int method_free_dm(const struct method *method)
-{
-    struct uverbs_object *object = method_find(method, UVERBS_ATTR_FREE_DM_HANDLE, OBJECT_DM);
-    int error = object ? dm_destroy(container_of(object->core, struct dm, object)) : -ENOENT;
-    if (!error)
-        handle_destroy(object);
-    return error;
-}

@@ -75,6 +75,13 @@ struct uverbs_object *method_find(const struct method *method, uint16_t id, enum
 
 static int run(const struct method *method)
 {
+    /* Only device memory is shared with the parent. A key made here would be unknown there. */
+    if (method->file->detached && method->object != UVERBS_OBJECT_DM) {
+        explain_call("ioctl on uverbs",
+                     refuse(EACCES, "the context was inherited through fork, and works only in the "
+                                    "parent; open the device after the fork"));
+        return -EACCES;
+    }
     const struct driver *driver = method->file->driver;
     const struct method_entry *entry = driver->methods;
     while (entry->run && (entry->object != method->object || entry->number != method->number))

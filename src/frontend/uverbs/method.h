@@ -50,4 +50,4 @@ int method_create_handle(const struct method *method, uint16_t id, struct uverbs
 struct uverbs_object *method_find(const struct method *method, uint16_t id, enum object_kind kind);
 
 /* memory_methods.c */
-method_handler method_advise_mr, method_reg_dm_mr, method_free_dm;
+method_handler method_advise_mr, method_reg_dm_mr;

@@ -6,38 +6,37 @@
 #include "diagnostics/explain.h"
 #include "frontend/uverbs/mlx5/mlx5.h"
 
-/* The first of enough free pages of device memory, or MLX5_MEMORY_PAGES. */
-static uint32_t find_pages(struct uverbs_file *file, const uint8_t *first, uint64_t length)
+/* A flag for each page of device memory. A forked child shares those pages and may allocate too, so
+ * the flags are beside them, in a page that the provider has no use for. */
+static atomic_bool *taken_pages(const struct uverbs_file *file)
 {
-    bool taken[MLX5_MEMORY_PAGES] = {false};
-    list_for_each (const struct dm, dm, &file->context.objects[OBJECT_DM], object.link)
-        for (uint64_t offset = 0; offset < dm->length; offset += file->page_size)
-            taken[(dm->bytes - first + offset) / file->page_size] = true;
-    uint32_t start = 0;
-    for (uint32_t page = 0; page < MLX5_MEMORY_PAGES; page++) {
-        if (taken[page])
-            start = page + 1;
-        else if ((page + 1 - start) * file->page_size >= length)
-            return start;
-    }
-    return MLX5_MEMORY_PAGES;
+    return (atomic_bool *)mlx5_page_at(file, MLX5_IB_MMAP_CLOCK_INFO, UINT8_MAX);
 }
 
-/* The provider maps the pages, and copies to and from them by itself. */
-static int alloc_dm(const struct method *method)
+static void free_pages(const struct uverbs_file *file, uint32_t first, uint64_t length)
+{
+    for (uint32_t page = 0; page * file->page_size < length; page++)
+        taken_pages(file)[first + page] = false;
+}
+
+/* Returns the first of them, or MLX5_MEMORY_PAGES. */
+static uint32_t take_pages(const struct uverbs_file *file, uint64_t length)
+{
+    uint32_t first = 0, end = 0;
+    for (; (end - first) * file->page_size < length; end++) {
+        if (end < MLX5_MEMORY_PAGES && !atomic_exchange(&taken_pages(file)[end], true))
+            continue;
+        free_pages(file, first, (end - first) * file->page_size);
+        if (end == MLX5_MEMORY_PAGES)
+            return end;
+        first = end + 1;
+    }
+    return first;
+}
+
+static int create_dm(const struct method *method, uint16_t page, uint64_t length)
 {
     struct uverbs_file *file = method->file;
-    uint64_t type = method_number(method, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE);
-    if (type != UINT64_MAX && type != MLX5_IB_UAPI_DM_TYPE_MEMIC)
-        return refuse(EOPNOTSUPP, "the mlx5 adapter has no device memory for steering");
-    uint64_t length = method_number(method, UVERBS_ATTR_ALLOC_DM_LENGTH);
-    uint8_t *first = mlx5_page_at(file, MLX5_IB_MMAP_DEVICE_MEM, 0);
-    uint16_t page = (uint16_t)find_pages(file, first, min_u64(length, DEVICE_MEMORY_SIZE));
-    if (page == MLX5_MEMORY_PAGES)
-        return refuse(ENOMEM,
-                      "each allocation takes whole pages, and too few of a context's %u are free",
-                      MLX5_MEMORY_PAGES);
-
     struct uverbs_object *object;
     int error = method_answer(method, MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, &page, sizeof(page));
     if (!error)
@@ -48,8 +47,45 @@ static int alloc_dm(const struct method *method)
     struct dm *dm = NULL;
     error = dm_create(&file->context, length,
                       (uint32_t)method_number(method, UVERBS_ATTR_ALLOC_DM_ALIGNMENT),
-                      first + page * file->page_size, &dm);
+                      mlx5_page_at(file, MLX5_IB_MMAP_DEVICE_MEM, page), &dm);
     return handle_finish(object, error, dm);
+}
+
+/* The provider maps the pages, and copies to and from them by itself. */
+static int alloc_dm(const struct method *method)
+{
+    struct uverbs_file *file = method->file;
+    uint64_t type = method_number(method, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE);
+    if (type != UINT64_MAX && type != MLX5_IB_UAPI_DM_TYPE_MEMIC)
+        return refuse(EOPNOTSUPP, "the mlx5 adapter has no device memory for steering");
+    uint64_t length = method_number(method, UVERBS_ATTR_ALLOC_DM_LENGTH);
+    uint64_t room = min_u64(length, DEVICE_MEMORY_SIZE);
+    uint32_t page = take_pages(file, room);
+    if (page == MLX5_MEMORY_PAGES)
+        return refuse(ENOMEM,
+                      "each allocation takes whole pages, and too few of a context's %u are free",
+                      MLX5_MEMORY_PAGES);
+    int error = create_dm(method, (uint16_t)page, length);
+    if (error)
+        free_pages(file, page, room);
+    return error;
+}
+
+static int free_dm(const struct method *method)
+{
+    const struct uverbs_file *file = method->file;
+    struct uverbs_object *object = method_find(method, UVERBS_ATTR_FREE_DM_HANDLE, OBJECT_DM);
+    if (!object)
+        return -ENOENT;
+    struct dm *dm = container_of(object->core, struct dm, object);
+    size_t offset = (size_t)(dm->bytes - mlx5_page_at(file, MLX5_IB_MMAP_DEVICE_MEM, 0));
+    uint64_t length = dm->length;
+    int error = dm_destroy(dm);
+    if (error)
+        return error;
+    free_pages(file, (uint32_t)(offset / file->page_size), length);
+    handle_destroy(object);
+    return 0;
 }
 
 /* All that it could tell is about a switch in the card. */
@@ -76,7 +112,7 @@ const struct method_entry mlx5_methods[] = {
     {UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, "ibv_advise_mr", method_advise_mr},
     {UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG, "ibv_reg_dm_mr", method_reg_dm_mr},
     {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, "ibv_alloc_dm", alloc_dm},
-    {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, "ibv_free_dm", method_free_dm},
+    {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, "ibv_free_dm", free_dm},
     {UVERBS_OBJECT_DEVICE, MLX5_IB_METHOD_QUERY_PORT, "mlx5dv_query_port", query_port},
     {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, NULL, mlx5_devx_other},
     {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, "a DEVX command", mlx5_devx_create},
