@@ -177,8 +177,10 @@ static void enter(struct lock *lock)
     uint32_t self = (uint32_t)system_thread_id();
     if (__tsan_acquire)
         __tsan_acquire(lock);
-    if (lock->defers_cancellation && deferrals++ == 0)
+    if (lock->defers_cancellation && deferrals++ == 0) {
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+        ordering_hide_accesses();
+    }
     lock->streak = lock->last_holder == self ? lock->streak + 1 : 0;
     lock->last_holder = self;
 }
@@ -237,8 +239,10 @@ OUT_OF_LINE void lock_release_word(struct lock *lock)
         leaves[(leaf_count - 1) % ARRAY_SIZE(leaves)] = NULL;
         leaf_count--;
     }
-    if (deferred && deferrals > 0 && --deferrals == 0)
+    if (deferred && deferrals > 0 && --deferrals == 0) {
+        ordering_show_accesses();
         pthread_setcancelstate(cancel_state, NULL);
+    }
 }
 
 int32_t lock_holder(const struct lock *lock)

@@ -1,5 +1,5 @@
 /* WRITEs between two QPs of one process, which the device's thread carries out while the program
- * sleeps. Only the sender's completion orders the program's look at the target after them. */
+ * sleeps. Only the sender's completion, or the last byte, tells the program that they are done. */
 #include <unistd.h>
 
 #include "../../examples/bugs/pair.h"
@@ -11,7 +11,12 @@ int main(int argc, char **argv)
         memset(a.buffer, round, BUFFER_SIZE);
         post(prepare(IBV_WR_RDMA_WRITE, BUFFER_SIZE));
         usleep(5000);
-        complete(&a);
+        if (round % 2)
+            complete(&a);
+        for (int naps = 0; naps < 30000 && b.buffer[BUFFER_SIZE - 1] != round; naps++)
+            usleep(1000);
         CHECK(memcmp(a.buffer, b.buffer, BUFFER_SIZE) == 0);
+        if (round % 2 == 0)
+            complete(&a);
     }
 }

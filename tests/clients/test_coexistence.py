@@ -57,8 +57,8 @@ def test_program_built_with_a_sanitizer(host, guest, wrapper, sanitizer):
     assert_clean(host.run([guest(f"-fsanitize={sanitizer}")], wrapper=f"setarch -R {wrapper}"))
 
 
-@pytest.mark.parametrize("options", ["", "--wire"])
-def test_thread_sanitizer_sees_the_order_of_a_completion(host, build, options):
+@pytest.mark.parametrize("options", ["", "--wire", "--abi=mlx5"])
+def test_thread_sanitizer_takes_the_device_for_no_thread(host, build, options):
     program = build / f"loopback{options}"
     subprocess.run(["gcc", "-D_GNU_SOURCE", "-fsanitize=thread", "-o", program,
                     Path(__file__).with_name("loopback.c"),

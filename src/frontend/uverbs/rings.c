@@ -6,6 +6,7 @@
 #include "core/responder.h"
 #include "diagnostics/explain.h"
 #include "frontend/uverbs/long_lists.h"
+#include "os/ordering.h"
 
 #define RING_ALIGNMENT 16
 
@@ -115,6 +116,7 @@ static OUT_OF_LINE bool enqueue_sends(struct uverbs_qp *owner)
         int taken = file->driver->take_send(owner, &work);
         if (taken == 0)
             break;
+        ordering_receive(qp->hca);
         if (taken > 0 && unlikely(has_long_list(qp, &work)))
             taken = long_list_fold(owner, &work);
         post_send(qp, &work, taken < 0);
@@ -204,5 +206,6 @@ bool rings_complete(struct cq *cq, const struct cqe *cqe)
     struct uverbs_cq *owner = cq->object.owner;
     struct uverbs_file *file = owner->object.file;
     file->completions++;
+    ordering_send(file_hca(file));
     return file->detached || file->driver->complete(owner, cqe);
 }

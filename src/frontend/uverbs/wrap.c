@@ -8,6 +8,7 @@
 #include "frontend/uverbs/rings.h"
 #include "frontend/uverbs/scan.h"
 #include "frontend/uverbs/uverbs.h"
+#include "os/ordering.h"
 
 /* A process has one adapter and so one provider. Set before the first context is wrapped. */
 static struct hca *hca;
@@ -66,6 +67,7 @@ static COLD bool ignores_posts(const struct ibv_qp *qp)
 
 static void begin_sending(void)
 {
+    ordering_send(hca);
     atomic_fetch_add_explicit(&scan_bystanders, 1, memory_order_relaxed);
 }
 
@@ -274,7 +276,10 @@ static bool serve(const struct ibv_context *context)
 static int wrap_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
 {
     int count = provider.poll_cq(cq, limit, wcs);
-    return count == 0 && serve(cq->context) ? provider.poll_cq(cq, limit, wcs) : count;
+    if (count == 0 && serve(cq->context))
+        count = provider.poll_cq(cq, limit, wcs);
+    ordering_receive(hca);
+    return count;
 }
 
 /* Threads may then share a CQ, and destroying a QP may take entries out of one. */
@@ -301,7 +306,10 @@ static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *at
     if (!cq)
         return ENOENT;
     int result = cq->start_poll(ibv_cq, attr);
-    return result == ENOENT && serve(ibv_cq->context) ? cq->start_poll(ibv_cq, attr) : result;
+    if (result == ENOENT && serve(ibv_cq->context))
+        result = cq->start_poll(ibv_cq, attr);
+    ordering_receive(hca);
+    return result;
 }
 
 struct ibv_cq_ex *uverbs_wrap_cq(struct ibv_cq_ex *ibv_cq)

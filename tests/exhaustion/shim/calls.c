@@ -33,6 +33,7 @@ static const char *const left_alone[] = {
     /* The compiler's, the loader's and the sanitizers'. */
     "_ITM_*",
     "__*san_*",
+    "Annotate*",
     "__cxa_finalize",
     "__errno_location",
     "__gmon_start__",
