@@ -15,17 +15,17 @@ static inline bool qp_type_is_dc(enum ibv_qp_type type)
 
 struct qp_init {
     enum ibv_qp_type type;
+    uint32_t flags;    /* enum ibv_qp_create_flags */
     struct pd *pd;     /* All but an XRC target. */
     struct xrcd *xrcd; /* An XRC target. */
     struct cq *send_cq, *receive_cq;
     struct srq *srq;
     struct ibv_qp_cap cap; /* What is granted is in qp->attr.cap. */
     bool signal_all;
-    uint32_t flags; /* enum ibv_qp_create_flags */
+    bool allows_dc; /* Without it, DC's types do not exist. */
     uint16_t max_tso_header;
     uint64_t send_operations;    /* enum ibv_qp_create_send_ops_flags, to be checked. */
     struct transport *transport; /* Optional: carries it in place of the one for its type. */
-    bool allows_dc;              /* Without it, DC's types do not exist. */
     uint64_t dc_key;             /* A DC target's. */
 };
 

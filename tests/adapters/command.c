@@ -67,7 +67,7 @@ TEST(mlx4_context_has_the_layout_of_its_version, 0)
 TEST(mlx4_context_is_of_version_3_for_a_provider_that_has_room_for_no_more, 0)
 {
     struct {
-        struct ib_uverbs_get_context_resp shared;
+        uint8_t shared[sizeof(struct ib_uverbs_get_context_resp)];
         struct mlx4_ib_alloc_ucontext_resp_v3 driver;
     } answer;
     uint8_t *ring =

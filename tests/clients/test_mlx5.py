@@ -1,4 +1,4 @@
-"""What only `--abi mlx5` has for stock programs: perftest's fast paths, and UCX's own transports."""
+"""What only `--abi mlx5` has for stock programs: perftest's fast paths and UCX's own transports."""
 
 import re
 

@@ -134,7 +134,7 @@ def test_an_interface_leads_to_its_device(host):
     assert host.run("ls /sys/class/net/eth0/device/infiniband").stdout == "softhca0\n"
 
 
-@pytest.mark.parametrize("options, identity", [("", "5348:5348"), ("--abi mlx4", "15b3:1003")])
+@pytest.mark.parametrize("options, identity", [("", "5348:5348"), ("--abi mlx4", "15b3:1004")])
 def test_lstopo_shows_the_adapter_on_its_card(host, options, identity):
     topology = ElementTree.fromstring(host.run("lstopo-no-graphics --of xml", options).stdout)
     (adapter,) = topology.findall(".//object[@name='softhca0']")

@@ -58,7 +58,9 @@ TEST(each_feature_is_granted_unless_the_adapter_lacks_it, IB)
     expect_object(WINDOWS, ibv_alloc_mw(a->pd, IBV_MW_TYPE_1));
     expect_object(PAGING, ibv_reg_mr(a->pd, a->memory, 8, IBV_ACCESS_ON_DEMAND));
     expect_feature(NULL_REGIONS, ibv_alloc_null_mr(a->pd));
-    expect_feature(PARENT_DOMAINS, ibv_alloc_td(a->context, &(struct ibv_td_init_attr){0}));
+    struct ibv_td *td = ibv_alloc_td(a->context, &(struct ibv_td_init_attr){0});
+
+    expect_feature(PARENT_DOMAINS, td && ibv_dealloc_td(td) == 0);
     expect_feature(EXTENDED_CQS,
                    ibv_create_cq_ex(a->context, &(struct ibv_cq_init_attr_ex){.cqe = 1}));
     expect_feature(RESIZING_CQS, ibv_resize_cq(a->send_cq, 2 * a->send_cq->cqe) == 0);

@@ -180,7 +180,8 @@ static struct entry finish_mlx5_request(struct entry entry, uint32_t opcode, uin
                                         uint32_t key)
 {
     const struct mlx5_wqe_ctrl_seg control = {.opmod_idx_opcode = htobe32(opcode),
-                                              .qpn_ds = htobe32(entry.size / SEGMENT_UNIT),
+                                              .qpn_ds =
+                                                  htobe32((uint32_t)entry.size / SEGMENT_UNIT),
                                               .fm_ce_se = MLX5_WQE_CTRL_CQ_UPDATE | flags,
                                               .imm = htobe32(key)};
     memcpy(entry.bytes, &control, sizeof(control));
