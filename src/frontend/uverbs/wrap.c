@@ -80,6 +80,7 @@ static int finish_sending(const struct ibv_qp *ibv_qp, int result)
         rings_take_sends(qp);
     else
         explain_inherited(ibv_qp);
+    engine_note_call(engine);
     engine_unlock(engine);
     return result;
 }
@@ -135,6 +136,7 @@ static int wrap_wr_complete(struct ibv_qp_ex *extended)
         rings_take_sends(qp);
     else
         explain_inherited(ibv_qp);
+    engine_note_call(engine);
     engine_unlock(engine);
     return result;
 }

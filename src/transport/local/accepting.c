@@ -188,7 +188,10 @@ static void take_bell(const struct caller *caller, struct ring_name name)
     engine_lock(engine);
     poller_wake(inbound);
     engine_unlock(engine);
-    engine->loop.called = true;
+    /* The control engine is in its turn now. A second one would find that the program has not
+     * polled since, and so have every message ring a bell. */
+    if (engine != hca_control(caller->owner->hca))
+        engine->loop.called = true;
 }
 
 /* The ring may be in use further up the stack, so it goes later. */
