@@ -110,7 +110,7 @@ tarball: needs-build
 	@mkdir -p $(BUILD) && cp -v build-tarball/$(RELEASE).tar.gz $(BUILD)/
 
 clang: needs-clang
-	@CC=clang $(MAKE) BUILD=build-clang programs test SUITES='unit preload'
+	@CC=clang $(MAKE) BUILD=build-clang test SUITES='unit preload'
 
 ARM_ROOT = $(CURDIR)/build-aarch64/cross
 
