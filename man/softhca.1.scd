@@ -91,6 +91,7 @@ Inside a cluster, *top*, *why* and *fault* reach every host, or only _host_.
 
 Each option is also a variable, which children inherit: *--udp-port* is
 *SOFTHCA_UDP_PORT*. A switch is 1 or 0. An option replaces an inherited value.
+Only *--timeout* is not inherited.
 
 *--link* roce|ib|iwarp
 	The kind of device. The default is *roce*.
@@ -151,8 +152,7 @@ Each option is also a variable, which children inherit: *--udp-port* is
 	descendant.
 
 *--findings* _file_
-	Append the findings and notes of *--strict* to _file_, as JSON lines. A
-	file that cannot be written is refused at the start.
+	Append the findings and notes of *--strict* to _file_, as JSON lines.
 
 *--require-traffic*[=_bytes_]
 	Fail if no descendant sent or received a message, or if less payload than
@@ -240,15 +240,15 @@ matches. *after* and *for* take a time such as 10ms.
 *run*, *cluster* and *on* exit as the program does, or with 126 if it cannot be
 run and 127 if it is not found. *on* exits with 255 if it cannot reach the host.
 *demo* and *doctor* exit with 1 if the device does not work, and
-*fault* if no process took the rule or one refused it. A wrong
-option gives 2.
+*fault* if no process took the rule or one refused it. A wrong option gives 2,
+and so does a *--capture* or *--findings* file that cannot be written.
 
 With *--strict*, *run* and *cluster* exit with 86 if there was a finding. With
 *--require-traffic*, they exit with 87 if the program succeeded without that
 traffic. With *--timeout*, they exit with 88 if the time was up.
 
-*sweep* exits with 1 if a run crashed, hung or had a finding, and with 87 if the
-program could meet no failure.
+*sweep* exits with 1 if a run crashed, hung or had a finding, or if the clean run
+failed, and with 87 if the program could meet no failure.
 
 # EXAMPLES
 

@@ -12,8 +12,9 @@ first looks for a device.
 
 It replaces the public functions of libibverbs, whether a program links that
 library or finds them with *dlsym*(3). It emulates the kernel's device nodes, so
-that the stock librdmacm and libibumad run as they are. It answers RDMA netlink,
-so that *rdma*(8) lists the devices and the resources of the whole fabric.
+that the stock librdmacm and libibumad run as they are. With *--abi*, so do
+libibverbs and that adapter's provider. softhca answers RDMA netlink, so that
+*rdma*(8) lists the devices and the resources of the whole fabric.
 
 # FILES
 
