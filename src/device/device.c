@@ -188,6 +188,9 @@ static const struct hca_ops operations = {
     .share_node = share_node,
 };
 
+/* How long an exit waits for a peer that is not taking what has been sent to it. */
+#define EXIT_PATIENCE (2 * SECOND)
+
 /* A program may exit on its last message. It may also exit from a signal handler that interrupted
  * a holder of the lock, so the wait for that is bounded. */
 __attribute__((destructor)) static void before_exit(void)
@@ -200,9 +203,10 @@ __attribute__((destructor)) static void before_exit(void)
     for (struct ib_transport *ib = the_adapter.ibs; ib < the_adapter.ibs + ENGINE_COUNT; ib++)
         if (ib->hca)
             ib_release_delayed(ib, NEVER);
-    for (uint64_t end = hca_now(hca) + 2 * SECOND;
+    for (uint64_t end = hca_now(hca) + EXIT_PATIENCE;
          the_adapter.local && local_send_backlogs(the_adapter.local) && hca_now(hca) < end;)
         sched_yield();
+    iwarp_transport_deliver(&the_adapter.iwarp, EXIT_PATIENCE);
     journal_close();
     hca_unlock(&the_adapter.hca);
 }

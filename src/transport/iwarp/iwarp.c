@@ -1,6 +1,9 @@
 #include "transport/iwarp/iwarp.h"
 
+#include <time.h>
+
 #include "transport/iwarp/connection.h"
+#include "transport/iwarp/tcp.h"
 #include "wire/path.h"
 
 /* Reading the busiest socket directly saves a system call on each of its messages. Every so many
@@ -57,6 +60,20 @@ void iwarp_transport_init(struct iwarp_transport *iwarp, struct hca *hca)
         .poller = {.poll = poll_sockets, .costly = true},
     };
     list_init(&iwarp->connections);
+}
+
+void iwarp_transport_deliver(const struct iwarp_transport *iwarp, uint64_t patience)
+{
+    for (uint64_t before = UINT64_MAX, moved_at = 0;;) {
+        uint64_t left = 0, now = hca_now(iwarp->hca);
+        list_for_each (const struct iwarp_connection, connection, &iwarp->connections, link)
+            left += connection->watch.fd < 0 ? 0 : tcp_undelivered(connection->watch.fd);
+        moved_at = left < before ? now : moved_at;
+        if (left == 0 || now - moved_at >= patience)
+            return;
+        before = left;
+        nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
+    }
 }
 
 void iwarp_transport_disown(struct iwarp_transport *iwarp)

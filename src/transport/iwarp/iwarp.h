@@ -17,6 +17,11 @@ struct iwarp_transport {
 
 void iwarp_transport_init(struct iwarp_transport *iwarp, struct hca *hca);
 
+/* Before the process exits. A request is complete once TCP has it, but a socket that has lost its
+ * process answers the peer's next byte with a reset, and drops what it had yet to deliver. This
+ * waits for that, unless nothing moves for `patience`. */
+void iwarp_transport_deliver(const struct iwarp_transport *iwarp, uint64_t patience);
+
 /* In a forked child, where the connections stay the parent's. */
 void iwarp_transport_disown(struct iwarp_transport *iwarp);
 

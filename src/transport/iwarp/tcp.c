@@ -1,12 +1,15 @@
 #include "transport/iwarp/tcp.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "core/hca.h"
 #include "os/address.h"
 #include "os/fd.h"
+#include "os/libc.h"
 
 /* Probes find a host that has vanished, and keep a NAT's mapping alive. */
 #define KEEPALIVE_IDLE_SECONDS     60
@@ -129,4 +132,17 @@ void tcp_abandon(int fd)
 {
     struct linger linger = {.l_onoff = true, .l_linger = 0};
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
+uint32_t tcp_undelivered(int fd)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof(info);
+    int bytes;
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) < 0 ||
+        (info.tcpi_state != TCP_ESTABLISHED && info.tcpi_state != TCP_FIN_WAIT1) ||
+        REAL(ioctl)(fd, SIOCOUTQ, &bytes) < 0)
+        return 0;
+    /* The FIN counts as a byte. */
+    return (uint32_t)(bytes - (bytes > 0 && info.tcpi_state == TCP_FIN_WAIT1));
 }

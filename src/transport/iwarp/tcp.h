@@ -21,3 +21,6 @@ uint32_t tcp_mss(int fd);
 
 /* Makes closing the socket reset the connection. */
 void tcp_abandon(int fd);
+
+/* The bytes that the peer's TCP has yet to acknowledge, or 0 if the connection has ended. */
+uint32_t tcp_undelivered(int fd);
