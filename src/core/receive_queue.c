@@ -90,11 +90,16 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
     return 0;
 }
 
-bool receive_queue_take(struct receive_queue *queue, struct receive *receive)
+bool receive_queue_is_empty(struct receive_queue *queue)
 {
     if (queue->refill)
         queue->refill(queue);
-    if (queue->count == 0)
+    return queue->count == 0;
+}
+
+bool receive_queue_take(struct receive_queue *queue, struct receive *receive)
+{
+    if (receive_queue_is_empty(queue))
         return false;
     const struct receive *oldest = receive_queue_at(queue, 0);
     receive->wr_id = oldest->wr_id;

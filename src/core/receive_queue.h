@@ -49,6 +49,9 @@ bool receive_queue_await(struct qp *qp);
 /* Call before receives are posted, so that a message that came too early finds none. */
 void receive_queue_catch_up(const struct receive_queue *queue, struct engine *engine);
 
+/* Looks in the adapter's own ring too, if the queue stands for one. */
+bool receive_queue_is_empty(struct receive_queue *queue);
+
 /* Catches up and posts a list, under the lock of `engine`. On failure `bad` is the first that was
  * not posted. */
 int receive_queue_post_list(struct receive_queue *queue, struct engine *engine,

@@ -414,11 +414,32 @@ static void an_abandoned_message_gives_its_receive_back(void **state)
     post_receive(targets, 2, LONGEST);
     assert_int_equal(perform(initiators, aim_at(initiators, targets), IBV_WR_SEND, 1000),
                      IBV_WC_RETRY_EXC_ERR);
-    network.now += DC_ABANDONED_AFTER;
+    uint64_t fell_silent = network.now;
+    for (uint32_t step = 0; receive_queue_is_empty(&targets->qp->init.srq->queue); step++)
+        assert_true(step < MAX_STEPS && network_step());
+    assert_true(network.now - fell_silent < 2 * DC_ABANDONED_AFTER);
     assert_int_equal(perform(&initiators[1], aim_at(&initiators[1], targets), IBV_WR_SEND, 10),
                      IBV_WC_SUCCESS);
     struct ibv_wc wc = await(targets->cq);
     assert_true(wc.status == IBV_WC_SUCCESS && wc.wr_id == 2 && wc.byte_len == 10);
+    stop();
+}
+
+static void a_target_that_was_stopped_gives_up_on_no_message(void **state)
+{
+    (void)state;
+    start((struct weather){.drops = drops_last_of_first}, 1);
+    post_receive(targets, 2, LONGEST);
+    post(initiators, aim_at(initiators, targets), IBV_WR_SEND, 1000, 0);
+    for (uint32_t step = 0; !receive_queue_is_empty(&targets->qp->init.srq->queue); step++)
+        assert_true(step < MAX_STEPS && network_step());
+    network.now += 2 * DC_ABANDONED_AFTER;
+    post(&initiators[1], aim_at(&initiators[1], targets), IBV_WR_SEND, 10, 0);
+    for (uint32_t step = 0; targets->qp->starved == 0; step++)
+        assert_true(step < MAX_STEPS && network_step());
+    network.weather.drops = NULL;
+    assert_int_equal(await(initiators->cq).status, IBV_WC_SUCCESS);
+    assert_int_equal(await(targets->cq).byte_len, 1000);
     stop();
 }
 
@@ -504,6 +525,7 @@ int main(void)
         cmocka_unit_test(a_fault_of_one_initiator_is_its_own),
         cmocka_unit_test(a_dead_target_fails_its_request_and_flushes_the_rest),
         cmocka_unit_test(an_abandoned_message_gives_its_receive_back),
+        cmocka_unit_test(a_target_that_was_stopped_gives_up_on_no_message),
         cmocka_unit_test(a_full_target_puts_initiators_off_and_then_forgets_idle_ones),
         cmocka_unit_test(a_request_whose_responder_was_forgotten_does_not_run_again),
         cmocka_unit_test(what_linux_refuses_is_refused),

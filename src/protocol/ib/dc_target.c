@@ -9,11 +9,14 @@
 #include "wire/path.h"
 
 #define BUCKETS 1024
+#define TICK    SECOND
 
 /* What a target keeps for one initiator. */
 struct dc_responder {
-    struct list in_bucket, by_age;
+    struct list in_bucket, by_age, holding;
     uint64_t heard_at;
+    /* Counted in ticks, so that a time in which this process was stopped is no silence. */
+    uint64_t silence;
     struct connection connection;
     struct qp qp;
 };
@@ -21,23 +24,12 @@ struct dc_responder {
 struct dc_responders {
     uint32_t count;
     uint64_t forgotten_until; /* No responder that was forgotten had heard anything after this. */
-    uint64_t reclaimed_at;
-    struct list by_age; /* The one that has been idle the longest comes first. */
+    struct qp *target;
+    struct list holding; /* Those that have lately had a receive for an unfinished message. */
+    struct timer tick;   /* Runs while there are any. */
+    struct list by_age;  /* The one that has been idle the longest comes first. */
     struct list buckets[BUCKETS];
 };
-
-static struct dc_responders *responders_of(struct connection *target)
-{
-    if (likely(target->dc_responders))
-        return target->dc_responders;
-    struct dc_responders *responders = calloc(1, sizeof(*responders));
-    if (!responders)
-        return NULL;
-    list_init(&responders->by_age);
-    for (size_t i = 0; i < BUCKETS; i++)
-        list_init(&responders->buckets[i]);
-    return target->dc_responders = responders;
-}
 
 static struct list *bucket_for(struct dc_responders *responders, const struct dc_header *header)
 {
@@ -79,6 +71,7 @@ static void forget(struct dc_responders *responders, struct dc_responder *respon
     stop(responder);
     responders->forgotten_until = responder->heard_at;
     responders->count--;
+    list_remove(&responder->holding);
     list_remove(&responder->in_bucket);
     list_remove(&responder->by_age);
     free(responder);
@@ -94,6 +87,7 @@ void dc_forget_initiators(struct connection *connection, bool settle)
             connection_settle(&responder->connection);
         forget(responders, responder);
     }
+    timer_stop(&responders->target->engine->timers, &responders->tick);
     free(responders);
     connection->dc_responders = NULL;
 }
@@ -158,21 +152,39 @@ static COLD bool admit(const struct connection *target, const struct packet *pac
 }
 
 /* An initiator that has gone in the middle of a message must not keep a receive for ever. */
-static COLD void reclaim_receives(struct dc_responders *responders, uint64_t now)
+static void reclaim_receives(struct timer *timer, uint64_t now)
 {
-    if (now - responders->reclaimed_at < SECOND)
-        return;
-    responders->reclaimed_at = now;
-    list_for_each (struct dc_responder, responder, &responders->by_age, by_age) {
-        if (now - responder->heard_at < DC_ABANDONED_AFTER)
-            break;
-        if (!responder->qp.inbound.has_receive)
-            continue;
-        cause_set("QP %#x fell silent in the middle of it", responder->qp.attr.dest_qp_num);
-        explain("DC target %#x gave up on a message, and has its receive back",
-                responder->qp.number);
-        stop(responder);
+    struct dc_responders *responders = container_of(timer, struct dc_responders, tick);
+    struct qp *target = responders->target;
+    bool wanted = receive_queue_is_empty(&target->init.srq->queue);
+    list_for_each (struct dc_responder, responder, &responders->holding, holding) {
+        responder->silence += TICK;
+        if (!responder->qp.inbound.has_receive) {
+            list_remove(&responder->holding);
+        } else if (wanted && responder->silence > DC_ABANDONED_AFTER) {
+            cause_set("QP %#x fell silent in the middle of it", responder->qp.attr.dest_qp_num);
+            explain("DC target %#x gave up on a message, and has its receive back", target->number);
+            stop(responder);
+        }
     }
+    if (!list_is_empty(&responders->holding))
+        timer_start(&target->engine->timers, timer, now + TICK);
+}
+
+static struct dc_responders *responders_of(struct connection *target)
+{
+    if (likely(target->dc_responders))
+        return target->dc_responders;
+    struct dc_responders *responders = calloc(1, sizeof(*responders));
+    if (!responders)
+        return NULL;
+    responders->target = target->qp;
+    responders->tick.fire = reclaim_receives;
+    list_init(&responders->holding);
+    list_init(&responders->by_age);
+    for (size_t i = 0; i < BUCKETS; i++)
+        list_init(&responders->buckets[i]);
+    return target->dc_responders = responders;
 }
 
 static bool check_request(const struct qp *target, const struct packet *packet)
@@ -189,15 +201,18 @@ static bool check_request(const struct qp *target, const struct packet *packet)
     return false;
 }
 
-static void execute(struct dc_responder *responder, const struct packet *packet, uint64_t now)
+static void execute(struct dc_responders *responders, struct dc_responder *responder,
+                    const struct packet *packet, uint64_t now)
 {
-    struct qp *target = responder->qp.dc_target;
-    uint32_t starved = target->starved;
     dc_responder_enter(&responder->qp);
     ib_take_reliable(&responder->connection, packet);
     dc_responder_leave(&responder->qp);
-    if (unlikely(target->starved != starved))
-        reclaim_receives(((struct connection *)target->transport_state)->dc_responders, now);
+    responder->silence = 0;
+    if (!responder->qp.inbound.has_receive || list_is_linked(&responder->holding))
+        return;
+    list_append(&responders->holding, &responder->holding);
+    if (!responders->tick.running)
+        timer_start(&responders->target->engine->timers, &responders->tick, now + TICK);
 }
 
 bool dc_take_request(struct connection *connection, const struct packet *packet)
@@ -237,6 +252,6 @@ bool dc_take_request(struct connection *connection, const struct packet *packet)
     responder->heard_at = now;
     list_remove(&responder->by_age);
     list_append(&responders->by_age, &responder->by_age);
-    execute(responder, packet, now);
+    execute(responders, responder, packet, now);
     return true;
 }
