@@ -115,8 +115,10 @@ int share_exclude_atomics(const struct mr *mr, bool excluded)
 {
     int fd = lock_of(mr);
     const struct flock whole = {.l_type = excluded ? F_WRLCK : F_UNLCK};
+    /* Linux looks for deadlocks between processes, not threads, and this lock's holder waits for
+     * nothing. */
     while (fd >= 0 && fcntl(fd, F_SETLKW, &whole) < 0)
-        if (errno != EINTR)
+        if (errno != EINTR && errno != EDEADLK)
             return refuse_errno("locking a shared region for an atomic");
     return 0;
 }
