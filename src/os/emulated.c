@@ -105,6 +105,14 @@ int emulated_attach(int fd, const struct emulated_operations *operations, void *
     return refuse(ENOMEM, "no memory to track descriptor %d", fd);
 }
 
+int emulated_check_opener(pid_t opener)
+{
+    return opener == getpid()
+               ? 0
+               : refuse(EACCES, "it was inherited through fork, and works only in the "
+                                "parent; open the device or the event channel after the fork");
+}
+
 static bool still_stands_on(const struct emulated_file *file, int fd)
 {
     int saved_errno = errno;

@@ -18,7 +18,7 @@
  * open(): `fd_keep(fcntl(fd, F_DUPFD_CLOEXEC, 0))`. Reach the real `fd` with REAL(read).
  *
  * As with the kernel's RDMA devices, a forked child gets EACCES from a file that it inherited.
- * No operation runs for it, not even release(), unless `ioctl_serves_children`. */
+ * No operation runs for it, unless `serves_children`, and release() never does. */
 struct emulated_operations {
     /* Returns a new real descriptor, which becomes the program's. `unit` is the number in the
      * node's name, or 0. The caller applies O_CLOEXEC and O_NONBLOCK. */
@@ -28,7 +28,7 @@ struct emulated_operations {
     int (*ioctl)(void *state, int fd, unsigned long request, void *argument);
     /* The last duplicate is closed, and no other operation is still running. */
     void (*release)(void *state);
-    bool ioctl_serves_children;
+    bool serves_children;
 };
 
 struct emulated_file {
@@ -45,6 +45,9 @@ struct emulated_file {
  * On failure the caller still owns `fd` and `state`. */
 int emulated_attach(int fd, const struct emulated_operations *operations, void *state,
                     const struct stat *status);
+
+/* Fails with -EACCES and a cause in any process but `opener`. */
+int emulated_check_opener(pid_t opener);
 
 extern struct fd_marks emulated_marks;
 

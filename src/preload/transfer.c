@@ -36,10 +36,7 @@ static bool is_served(const struct emulated_operations *operations,
 static ssize_t perform(const struct emulated_file *file, const struct emulated_call *base)
 {
     const struct call *call = (const struct call *)base;
-    bool for_any_process = call->kind == CALL_IOCTL && file->operations->ioctl_serves_children;
-    if (!for_any_process && file->opener != getpid()) {
-        cause_set("it was inherited through fork, and works only in the parent; open the device or "
-                  "the event channel after the fork");
+    if (!file->operations->serves_children && emulated_check_opener(file->opener)) {
         explain("a call on descriptor %d failed with EACCES", base->fd);
         return -EACCES;
     }

@@ -17,6 +17,7 @@ struct rings {
 
 struct request {
     uint8_t opcode;
+    bool unsignalled;
     uint32_t length; /* With the control segment, once it has any other. */
     uint8_t bytes[1024];
 };
@@ -80,7 +81,8 @@ static uint32_t post(struct rings *rings, struct request request)
     struct mlx5_wqe_ctrl_seg control = {0};
 
     mlx5dv_set_ctrl_seg(&control, (uint16_t)index, request.opcode, 0, rings->side->qp_num,
-                        MLX5_WQE_CTRL_CQ_UPDATE, (uint8_t)(length / UNIT), 0, 0);
+                        request.unsignalled ? 0 : MLX5_WQE_CTRL_CQ_UPDATE, (uint8_t)(length / UNIT),
+                        0, 0);
     memcpy(request.bytes, &control, sizeof(control));
     for (uint32_t offset = 0; offset < length; offset += BLOCK)
         memcpy((uint8_t *)rings->qp.sq.buf + rings->sent++ % rings->qp.sq.wqe_cnt * BLOCK,
@@ -283,6 +285,33 @@ TEST(mlx5_hand_armed_cq_notifies_once_for_each_request, 0)
     carry_out(&rings, (struct request){.opcode = MLX5_OPCODE_NOP});
     settle();
     assert_false(is_readable(a->channel->fd));
+}
+
+TEST(mlx5_hand_filled_request_is_signalled_only_if_it_says_so, 0)
+{
+    struct ibv_qp_attr attr;
+    struct ibv_qp_init_attr init;
+
+    a->init.sq_sig_all = 1;
+    struct rings rings = connect_rings(a, b);
+
+    post(&rings, (struct request){.opcode = MLX5_OPCODE_NOP, .unsignalled = true});
+    carry_out(&rings, (struct request){.opcode = MLX5_OPCODE_NOP});
+    assert_ok(ibv_query_qp(a->qp, &attr, IBV_QP_CAP, &init));
+    assert_true(init.sq_sig_all);
+}
+
+TEST(mlx5_hand_filled_receive_is_flushed_with_no_doorbell, 0)
+{
+    struct rings rings = connect_rings(a, b);
+
+    move_to(a, IBV_QPS_ERR);
+    for (uint32_t i = 0; i < 2; i++) {
+        mlx5dv_set_data_seg((void *)((uint8_t *)rings.qp.rq.buf + i * rings.qp.rq.stride), 0,
+                            MLX5_INVALID_LKEY, 0);
+        atomic_store((_Atomic uint32_t *)&rings.qp.dbrec[MLX5_RCV_DBR], htobe32(i + 1));
+        expect_entry(&rings, MLX5_CQE_RESP_ERR, i);
+    }
 }
 
 /* With no doorbell, the adapter finds the record only as it writes the next completion. */

@@ -184,3 +184,28 @@ TEST(both_grant_the_sizes_that_they_report, 0)
     expect_delivery(a, b);
     expect_delivery(b, a);
 }
+
+TEST(both_scatter_into_every_entry_that_they_grant_under_a_limit, BARE)
+{
+    struct ibv_sge sges[8];
+    struct ibv_recv_wr wr = {.sg_list = sges}, *bad;
+
+    setenv("SOFTHCA_LIMIT", "max_sge=3", 1);
+    a = side_open(false, 64 * KIB);
+    b = side_open(false, 64 * KIB);
+    a->peer = b;
+    b->peer = a;
+    a->init.cap = b->init.cap = (struct ibv_qp_cap){4, 4, 1, 3, 0};
+    connect_pair(a, b, IBV_QPT_RC);
+    wr.num_sge = (int)b->init.cap.max_recv_sge;
+    assert_in_range(wr.num_sge, 3, COUNT(sges));
+    for (int i = 0; i < wr.num_sge; i++)
+        sges[i] = (struct ibv_sge){b->base + 8 * i, 8, b->region.lkey};
+    assert_ok(ibv_post_recv(b->qp, &wr, &bad));
+    fill(a, 0, 8 * wr.num_sge, 1);
+    succeed(a, IBV_WR_SEND, .length = 8 * wr.num_sge);
+    expect_recv(b, IBV_WC_SUCCESS);
+    expect_filled(b, 0, 8 * wr.num_sge, 1);
+    side_close(a);
+    side_close(b);
+}

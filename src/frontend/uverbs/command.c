@@ -1,6 +1,7 @@
 #include "frontend/uverbs/command.h"
 
 #include "diagnostics/explain.h"
+#include "os/emulated.h"
 #include "os/memory.h"
 
 /* More than either part of any request or response. */
@@ -214,11 +215,20 @@ static int command_parse(const struct uverbs_file *file, uint64_t address, size_
                : lay_out_plain(*command, &header, address, length, layout);
 }
 
+/* On Linux a forked child can make any call, since libibverbs uses ioctl() there. */
+static bool serves_children(const struct command *command)
+{
+    return command->run == command_query_device || command->run == command_query_device_ex ||
+           command->run == command_query_port;
+}
+
 ssize_t command_write(struct uverbs_file *file, const void *buffer, size_t length)
 {
     const struct command *command = NULL;
     struct layout layout = {0};
     int error = command_parse(file, (uintptr_t)buffer, length, &command, &layout);
+    if (!error && command && !serves_children(command))
+        error = emulated_check_opener(file->opener);
     if (!error && command)
         error = command_run(file, command, &layout);
     if (!error)

@@ -64,6 +64,9 @@ command_handler command_create_srq, command_create_xsrq, command_modify_srq, com
 command_handler command_create_qp, command_create_qp_ex, command_open_qp, command_destroy_qp,
     command_attach_mcast, command_detach_mcast;
 
+/* Has the rings of a new QP or work queue served. On failure it destroys `core`. */
+int queue_pair_adopt(struct call *call, struct uverbs_qp *qp, struct qp *core);
+
 /* Destroys a QP or a work queue, and says how many of its events the program has read. */
 int queue_pair_destroy(struct uverbs_qp *qp, uint32_t *events_read);
 

@@ -41,6 +41,7 @@ struct uverbs_qp {
     struct ibv_qp_cap granted;
     bool rings_ready; /* The provider sets them up on the way from RESET to INIT. */
     struct mr *oldest_tail, *newest_tail; /* For long_lists.c. */
+    bool signal_all;                      /* As the program asked. */
     bool is_work_queue;
     uint32_t listings;              /* Of a work queue, in indirection tables. */
     struct uverbs_hashing *hashing; /* NULL unless it spreads its frames over work queues. */

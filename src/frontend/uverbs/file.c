@@ -75,6 +75,7 @@ static int file_open(uint32_t unit, void **state)
     *file = (struct uverbs_file){
         .context = {.on_event = events_post_asynchronous, .on_abandoned = file_on_abandoned},
         .hook.after_fork = file_after_fork,
+        .opener = getpid(),
         .driver = driver,
         .version = settings_abi_version(settings),
         .page_size = sysconf(_SC_PAGESIZE)};
@@ -137,4 +138,4 @@ const struct emulated_operations uverbs_operations = {.open = file_open,
                                                       .read = file_read,
                                                       .ioctl = file_ioctl,
                                                       .release = file_release,
-                                                      .ioctl_serves_children = true};
+                                                      .serves_children = true};

@@ -12,12 +12,14 @@ struct scanner {
     struct poller poller;
     uint64_t found_at; /* When it last found work; 0 if never. */
     bool backlog;      /* A ring has requests that the core had no room for. */
+    bool flushing;     /* A QP is in ERR, and its receives ring no doorbell. */
 };
 
 /* Under the adapter's lock. */
 struct uverbs_file {
     struct context context;
     struct service_hook hook;
+    pid_t opener;
     const struct driver *driver;
     uint32_t version;           /* Of the driver's ABI. */
     struct event_queue *events; /* NULL until the program has asked for its context. */

@@ -1,6 +1,7 @@
 #include "frontend/uverbs/method.h"
 
 #include "diagnostics/explain.h"
+#include "os/emulated.h"
 #include "os/memory.h"
 
 static const struct ib_uverbs_attr *attribute(const struct method *method, uint16_t id)
@@ -75,13 +76,6 @@ struct uverbs_object *method_find(const struct method *method, uint16_t id, enum
 
 static int run(const struct method *method)
 {
-    /* Only device memory is shared with the parent. A key made here would be unknown there. */
-    if (method->file->detached && method->object != UVERBS_OBJECT_DM) {
-        explain_call("ioctl on uverbs",
-                     refuse(EACCES, "the context was inherited through fork, and works only in the "
-                                    "parent; open the device after the fork"));
-        return -EACCES;
-    }
     const struct driver *driver = method->file->driver;
     const struct method_entry *entry = driver->methods;
     while (entry->run && (entry->object != method->object || entry->number != method->number))
@@ -112,6 +106,11 @@ int method_call(struct uverbs_file *file, uint64_t address)
     if (error)
         return error;
 
+    /* Only device memory is shared with a forked child. A key made there would be unknown here. */
+    if (method.object != UVERBS_OBJECT_DM && (error = emulated_check_opener(file->opener))) {
+        explain_call("ioctl on uverbs", error);
+        return error;
+    }
     /* With ENOTTY at its first calls, libibverbs keeps to write() wherever it can. */
     bool probes =
         method.object == UVERBS_OBJECT_DEVICE && method.number == UVERBS_METHOD_INVOKE_WRITE;

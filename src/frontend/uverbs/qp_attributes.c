@@ -87,7 +87,7 @@ int command_query_qp(struct call *call)
     address_encode(&response->dest, &attr.ah_attr);
     address_encode(&response->alt_dest, &attr.alt_ah_attr);
     response->sq_draining = attr.sq_draining;
-    response->sq_sig_all = core_qp(qp)->init.signal_all;
+    response->sq_sig_all = qp->signal_all;
     response->max_send_wr = qp->granted.max_send_wr;
     response->max_recv_wr = qp->granted.max_recv_wr;
     response->max_send_sge = qp->granted.max_send_sge;

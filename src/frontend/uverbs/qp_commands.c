@@ -65,13 +65,23 @@ static int map_rings(struct call *call, struct uverbs_qp *qp, struct qp_init *in
     return 0;
 }
 
+int queue_pair_adopt(struct call *call, struct uverbs_qp *qp, struct qp *core)
+{
+    int error = rings_attach(&core->rq, rings_refill_qp, qp->granted.max_recv_sge);
+    if (!error && call->file->driver->accept_qp)
+        error = call->file->driver->accept_qp(core, &call->driver);
+    if (error) {
+        qp_destroy(core);
+        return error;
+    }
+    core->on_connected = rings_on_connected;
+    scan_start(call->file);
+    return 0;
+}
+
 static int finish(struct call *call, struct uverbs_qp *qp, int error, struct qp *core)
 {
-    if (!error && call->file->driver->accept_qp) {
-        error = call->file->driver->accept_qp(core, &call->driver);
-        if (error)
-            qp_destroy(core);
-    }
+    error = error ? error : queue_pair_adopt(call, qp, core);
     if (!error) {
         const struct ibv_qp_cap *cap = &qp->granted;
         *(struct ib_uverbs_create_qp_resp *)call->response = (struct ib_uverbs_create_qp_resp){
@@ -82,9 +92,6 @@ static int finish(struct call *call, struct uverbs_qp *qp, int error, struct qp 
             .max_send_sge = cap->max_send_sge,
             .max_recv_sge = cap->max_recv_sge,
             .max_inline_data = cap->max_inline_data};
-        core->rq.refill = rings_refill_qp;
-        core->on_connected = rings_on_connected;
-        scan_start(call->file);
     }
     return handle_finish(&qp->object, error, core);
 }
@@ -113,6 +120,7 @@ static int create(struct call *call, const struct ib_uverbs_ex_create_qp *reques
     if (!qp)
         return -ENOMEM;
 
+    qp->signal_all = request->sq_sig_all;
     struct qp *core = NULL;
     if (hashes)
         error = hashing_join(call, qp, request->rwq_ind_tbl_handle, &init);

@@ -166,6 +166,8 @@ static void refill(const struct uverbs_file *file, struct work_ring *ring, const
 void rings_refill_qp(struct receive_queue *queue)
 {
     struct uverbs_qp *qp = container_of(queue, struct qp, rq)->object.owner;
+    if (unlikely(core_qp(qp)->state == IBV_QPS_ERR))
+        qp->object.file->scanner.flushing = true;
     if (qp->rings_ready && qp->receives.count > 0)
         refill(qp->object.file, &qp->receives, NULL, queue);
 }
@@ -175,6 +177,16 @@ void rings_refill_srq(struct receive_queue *queue)
     struct srq *core = container_of(queue, struct srq, queue);
     struct uverbs_srq *srq = core->object.owner;
     refill(srq->object.file, &srq->ring, core, queue);
+}
+
+int rings_attach(struct receive_queue *queue, void (*refill_queue)(struct receive_queue *queue),
+                 uint32_t max_sge)
+{
+    queue->refill = refill_queue;
+    max_sge = min_u32(max_sge, MAX_SGE);
+    return queue->capacity > 0 && max_sge > queue->max_sge
+               ? receive_queue_resize(queue, queue->capacity, max_sge)
+               : 0;
 }
 
 void rings_flush_receives(struct uverbs_qp *owner)

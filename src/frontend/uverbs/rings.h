@@ -18,3 +18,8 @@ void rings_on_connected(struct qp *qp);
 void rings_refill_qp(struct receive_queue *queue);
 void rings_refill_srq(struct receive_queue *queue);
 bool rings_complete(struct cq *cq, const struct cqe *cqe);
+
+/* Gives a new queue one of the two refills, and room for all the entries that its ring grants,
+ * which may be more than a lowered limit. */
+int rings_attach(struct receive_queue *queue, void (*refill_queue)(struct receive_queue *queue),
+                 uint32_t max_sge);

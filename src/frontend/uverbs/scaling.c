@@ -66,10 +66,9 @@ int command_create_wq(struct call *call)
     init.cap.max_recv_sge = core_size(request->max_sge, granted->max_recv_sge, limits->max_sge);
     if (!error)
         error = qp_create(&file->context, &init, &core);
-    if (!error && file->driver->accept_qp && (error = file->driver->accept_qp(core, &call->driver)))
-        qp_destroy(core);
+    if (!error)
+        error = queue_pair_adopt(call, queue, core);
     if (!error) {
-        core->rq.refill = rings_refill_qp;
         *(struct ib_uverbs_ex_create_wq_resp *)call->response =
             (struct ib_uverbs_ex_create_wq_resp){.response_length =
                                                      sizeof(struct ib_uverbs_ex_create_wq_resp),

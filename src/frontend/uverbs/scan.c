@@ -10,12 +10,12 @@
 atomic_uint scan_bystanders;
 
 /* A doorbell holds only the last number written to it, so any of them stands for all the rings. */
-static bool scan(struct uverbs_file *file)
+static bool scan(struct uverbs_file *file, bool forced)
 {
     struct scanner *scanner = &file->scanner;
-    if (!file->driver->take_doorbells(file) && !scanner->backlog)
+    if (!file->driver->take_doorbells(file) && !scanner->backlog && !forced)
         return false;
-    scanner->backlog = false;
+    scanner->backlog = scanner->flushing = false;
 
     bool found = false;
     list_for_each (struct qp, qp, &file->context.objects[OBJECT_QP], object.link) {
@@ -40,7 +40,7 @@ static bool scan(struct uverbs_file *file)
 
 static bool scan_on_poll(struct poller *poller)
 {
-    return scan(container_of(poller, struct uverbs_file, scanner.poller));
+    return scan(container_of(poller, struct uverbs_file, scanner.poller), false);
 }
 
 static void scan_on_timer(struct timer *timer, uint64_t now)
@@ -48,11 +48,12 @@ static void scan_on_timer(struct timer *timer, uint64_t now)
     struct uverbs_file *file = container_of(timer, struct uverbs_file, scanner.timer);
     struct scanner *scanner = &file->scanner;
     struct hca *hca = file_hca(file);
-    if (list_is_empty(&file->context.objects[OBJECT_QP])) {
+    if (list_is_empty(&file->context.objects[OBJECT_QP]) &&
+        list_is_empty(&file->context.objects[OBJECT_XRCD])) {
         scan_stop(file);
         return;
     }
-    scan(file);
+    scan(file, scanner->flushing);
     uint64_t pause = LONGEST_PAUSE;
     if (scanner->found_at)
         pause = min_u64((now - min_u64(scanner->found_at, now)) / PAUSE_DIVISOR, pause);

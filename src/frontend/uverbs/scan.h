@@ -8,6 +8,7 @@
 /* Threads that are inside a wrapped post. What a scan finds meanwhile is likely theirs. */
 extern atomic_uint scan_bystanders;
 
-/* Starts scanning, if the adapter calls for it. It ends by itself with the file's last QP. */
+/* Starts scanning, if the adapter calls for it. It ends by itself with the file's last QP and XRC
+ * domain. */
 void scan_start(struct uverbs_file *file);
 void scan_stop(struct uverbs_file *file);

@@ -1,6 +1,7 @@
 /* Commands about shared receive queues. */
 #include "frontend/uverbs/command.h"
 #include "frontend/uverbs/rings.h"
+#include "frontend/uverbs/scan.h"
 
 static int create(struct call *call, const struct ib_uverbs_create_xsrq *request, struct xrcd *xrcd,
                   struct cq *cq)
@@ -35,8 +36,11 @@ static int create(struct call *call, const struct ib_uverbs_create_xsrq *request
             core_size(asked.max_sge, granted.max_sge, limits->max_sge), granted.srq_limit};
         error = srq_create(pd, &attr, xrcd, cq, &core);
     }
+    if (!error && (error = rings_attach(&core->queue, rings_refill_srq, granted.max_sge)))
+        srq_destroy(core);
     if (!error) {
-        core->queue.refill = rings_refill_srq;
+        if (xrcd)
+            scan_start(file);
         srq->granted = granted;
         *(struct ib_uverbs_create_srq_resp *)call->response = (struct ib_uverbs_create_srq_resp){
             srq->object.handle, granted.max_wr, granted.max_sge, core->number};

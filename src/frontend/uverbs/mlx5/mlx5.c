@@ -52,6 +52,8 @@ static int interpret_qp(const struct uverbs_file *file, struct qp_init *init,
     uint32_t limit = file_hca(file)->settings.limits.max_inline;
     if (cap->max_inline_data < max_u32(limit, cap->max_send_sge * SEGMENT_UNIT) + MLX5_BLOCK)
         cap->max_inline_data = min_u32(cap->max_inline_data, limit);
+    /* The provider puts that in each request, and the card knows nothing of it. */
+    init->signal_all = false;
     if (init->type == IBV_QPT_RAW_PACKET)
         init->max_tso_header = MAX_TSO_HEADER;
     return mlx5_interpret_dc(init, request);

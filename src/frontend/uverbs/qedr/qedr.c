@@ -88,6 +88,8 @@ static int map_srq(struct uverbs_srq *srq, struct ibv_srq_attr *attr,
     struct qedr_create_srq_ureq request;
     if (driver_request(data, &request, sizeof(request)))
         return -EINVAL;
+    if (attr->max_wr == 0)
+        return refuse(EINVAL, "an SRQ of the qedr adapter has room for one receive or more");
     attr->max_sge = max_u32(attr->max_sge, file_hca(srq->object.file)->settings.limits.max_sge);
     return qedr_map(&srq->object, &srq->ring, (struct extent){request.srq_addr, request.srq_len},
                     attr->max_wr, QEDR_SHARED_ELEMENTS * QEDR_ELEMENT, QEDR_ELEMENT,
