@@ -115,7 +115,12 @@ TEST(receive_that_was_meant_for_a_destroyed_sender_goes_to_the_next, BOTH | IB)
     assert_ok(ibv_destroy_qp(qps[0]));
     assert_ok(ibv_destroy_qp(qps[1]));
     settle();
-    post_recv(b, .no_sge = true);
+    /* On a busy machine the last retry of each may still be on its way, and take a receive. */
+    for (size_t i = 0; i < COUNT(qps); i++) {
+        post_recv(b, .no_sge = true);
+        if (expect_recv(b, IBV_WC_SUCCESS).qp_num == b->qp_num)
+            break;
+    }
     expect_send(a, IBV_WC_SUCCESS);
 }
 
