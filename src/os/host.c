@@ -285,7 +285,7 @@ void host_free(struct host *host)
 {
     free(host->interfaces);
     free(host->addresses);
-    *host = (struct host){0};
+    memset(host, 0, sizeof(*host));
 }
 
 int host_scan(struct host *host, const char *netdev)

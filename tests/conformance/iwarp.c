@@ -1,8 +1,4 @@
 /* Where iWARP's rules differ from InfiniBand's. */
-#include <signal.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <pthread.h>
 #include <unistd.h>
 
