@@ -71,17 +71,22 @@ static void begin_sending(void)
     atomic_fetch_add_explicit(&scan_bystanders, 1, memory_order_relaxed);
 }
 
-static int finish_sending(const struct ibv_qp *ibv_qp, int result)
+/* `qp` is NULL if it was inherited. */
+static void take_sends_and_unlock(struct uverbs_qp *qp, const struct ibv_qp *ibv_qp)
 {
-    engine_lock(engine);
-    atomic_fetch_sub_explicit(&scan_bystanders, 1, memory_order_relaxed);
-    struct uverbs_qp *qp = find(ibv_qp->context, OBJECT_QP, ibv_qp->handle);
-    if (qp)
+    if (likely(qp))
         rings_take_sends(qp);
     else
         explain_inherited(ibv_qp);
     engine_note_call(engine);
     engine_unlock(engine);
+}
+
+static int finish_sending(const struct ibv_qp *ibv_qp, int result)
+{
+    engine_lock(engine);
+    atomic_fetch_sub_explicit(&scan_bystanders, 1, memory_order_relaxed);
+    take_sends_and_unlock(find(ibv_qp->context, OBJECT_QP, ibv_qp->handle), ibv_qp);
     return result;
 }
 
@@ -132,12 +137,7 @@ static int wrap_wr_complete(struct ibv_qp_ex *extended)
     struct uverbs_file *file = file_of(ibv_qp->context);
     struct uverbs_qp *qp = handle_find(file, OBJECT_QP, ibv_qp->handle);
     int result = qp->wr_complete(extended);
-    if (likely(!file->detached))
-        rings_take_sends(qp);
-    else
-        explain_inherited(ibv_qp);
-    engine_note_call(engine);
-    engine_unlock(engine);
+    take_sends_and_unlock(file->detached ? NULL : qp, ibv_qp);
     return result;
 }
 
