@@ -76,7 +76,8 @@ void *mlx5dv_open_device(void *device, const uint32_t *flags)
     else if (errno == EOPNOTSUPP && flags && *flags)
         explain_call(__func__,
                      refuse(EOPNOTSUPP, "the mlx5 adapter has no DEVX; open the device without "
-                                        "MLX5DV_CONTEXT_FLAGS_DEVX, as UCX will by itself"));
+                                        "MLX5DV_CONTEXT_FLAGS_DEVX, as UCX will by itself; atomics "
+                                        "of its UCT layer then need UCX_IB_INDIRECT_ATOMIC=n"));
     return context;
 }
 

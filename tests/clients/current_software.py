@@ -101,6 +101,14 @@ def test_ucx_by_default_in_a_cluster(host, device, test):
     check_ucx(run_cluster(host, f"{device} --mpi none", script, env=current()))
 
 
+@pytest.mark.parametrize("transport, test", [("rc_mlx5", "fadd"), ("dc_mlx5", "cswap")])
+def test_ucx_uses_the_cards_atomics(host, transport, test):
+    command = f"ucx_perftest -n 20 -w 2 -x {transport} -d softhca0:1 -t {test} -s 8 -D short"
+    server, client = run_pair(host, host, command, options=f"{PROVEN} --abi mlx5",
+                              env=current(UCX_IB_INDIRECT_ATOMIC="n"))
+    check_ucx(server.stdout + client.stdout)
+
+
 def test_ucx_default_fence_is_explained(host):
     command = "ucx_perftest -n 20 -w 2 -t ucp_put_bw"
     env = current(UCX_TLS="rc_verbs,ud_verbs", UCX_FENCE_MODE="auto")

@@ -7,7 +7,7 @@ import pytest
 from clusters import start_cluster
 from harness import run_pair
 from test_capture import dissect
-from test_mlx5 import NO_DEVX
+from test_mlx5 import NEEDS_UCT_ATOMICS, NO_DEVX
 from test_perftest import reported_sizes
 from test_software import PROVEN, assert_quiet, build_mpi_check, check_job
 from test_top import top
@@ -69,6 +69,7 @@ def test_ucx_perftest(ends, test):
     assert_quiet(server, client, but=[NO_DEVX])
 
 
+@NEEDS_UCT_ATOMICS
 def test_ucx_uses_the_devices_atomics(host):
     command = "ucx_perftest -n 20 -w 2 -t cswap -s 8 -x dc_mlx5 -d softhca0:1 -D short"
     _, client = run_pair(host, host, command, options=f"{MLX5} {PROVEN} --link ib")

@@ -5,12 +5,16 @@ import re
 import pytest
 
 from clusters import start_cluster
-from harness import run_pair
+from harness import check_output, run_pair
 from test_adapters import ITERATIONS, check_pingpong, exchange
 from test_software import PROVEN, assert_quiet, build_mpi_check, check_job
 
 ACCELERATED = "rc_mlx5,ud_mlx5"
 NO_DEVX = "has no DEVX"
+# See docs/software.md. current_software.py runs these with the setting that later releases have.
+NEEDS_UCT_ATOMICS = pytest.mark.skipif(
+    check_output(["pkg-config", "--modversion", "ucx"]).startswith("1.18."),
+    reason="without DEVX, this UCX adds a wrong offset to the address of an atomic")
 
 
 @pytest.mark.parametrize("test, inline", [("send_lat", 236), ("write_lat", 220)])
@@ -54,7 +58,8 @@ def test_ucx_perftest(host, link, transports, test):
     assert_quiet(server, client, but=[NO_DEVX])
 
 
-@pytest.mark.parametrize("test", ["fadd -s 8 -D short", "am_bw -s 4096 -D zcopy -H 32"])
+@pytest.mark.parametrize("test", [pytest.param("fadd -s 8 -D short", marks=NEEDS_UCT_ATOMICS),
+                                  "am_bw -s 4096 -D zcopy -H 32"])
 def test_ucx_uses_the_cards_own_operations(host, test):
     """UCX's transport layer emulates nothing. A zcopy message is inline data, then a pointer."""
     command = f"ucx_perftest -n 20 -w 2 -x rc_mlx5 -d softhca0:1 -t {test}"
