@@ -6,6 +6,12 @@
 #include "diagnostics/explain.h"
 #include "frontend/uverbs/mlx5/mlx5.h"
 
+/* These are newer than the kernel headers of Debian 12. */
+#define METHOD_QUERY_PORT_SPEED 7
+#define ATTR_SPEED_PORT         0
+#define ATTR_SPEED_ANSWER       1
+#define METHOD_FIND_DATA_DIRECT (MLX5_IB_METHOD_QUERY_PORT + 1)
+
 /* A flag for each page of device memory. A forked child shares those pages and may allocate too, so
  * the flags are beside them, in a page that the provider has no use for. */
 static atomic_bool *taken_pages(const struct uverbs_file *file)
@@ -98,6 +104,22 @@ static int query_port(const struct method *method)
     return method_answer(method, MLX5_IB_ATTR_QUERY_PORT, &nothing.flags, sizeof(nothing.flags));
 }
 
+static int query_port_speed(const struct method *method)
+{
+    const struct device *device = method->file->context.device;
+    if (!device_port(device, (uint8_t)min_u64(method_number(method, ATTR_SPEED_PORT), UINT8_MAX)))
+        return -EINVAL;
+    uint64_t speed = rate_bits(device->speed->rate) / PORT_SPEED_UNIT;
+    return method_answer(method, ATTR_SPEED_ANSWER, &speed, sizeof(speed));
+}
+
+/* Libraries ask whether the card has a second path to a GPU, as some later ones do. */
+static int find_data_direct(const struct method *method)
+{
+    (void)method;
+    return -ENODEV;
+}
+
 /* Libraries ask whether dma-buf works by registering descriptor -1, which is no mistake. */
 static int reg_dmabuf_mr(const struct method *method)
 {
@@ -114,6 +136,8 @@ const struct method_entry mlx5_methods[] = {
     {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, "ibv_alloc_dm", alloc_dm},
     {UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, "ibv_free_dm", free_dm},
     {UVERBS_OBJECT_DEVICE, MLX5_IB_METHOD_QUERY_PORT, "mlx5dv_query_port", query_port},
+    {UVERBS_OBJECT_DEVICE, METHOD_QUERY_PORT_SPEED, "ibv_query_port_speed", query_port_speed},
+    {UVERBS_OBJECT_DEVICE, METHOD_FIND_DATA_DIRECT, NULL, find_data_direct},
     {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, NULL, mlx5_devx_other},
     {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, "a DEVX command", mlx5_devx_create},
     {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, "a DEVX command", mlx5_devx_destroy},
