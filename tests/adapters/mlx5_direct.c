@@ -301,6 +301,20 @@ TEST(mlx5_hand_filled_request_is_signalled_only_if_it_says_so, 0)
     assert_true(init.sq_sig_all);
 }
 
+TEST(mlx5_hand_read_completion_has_its_time_whoever_polled_before, 0)
+{
+    const struct request nothing = {.opcode = MLX5_OPCODE_NOP};
+
+    expect_no_completion(a);
+    struct rings rings = connect_rings(a, b);
+
+    for (int round = 0; round < 2; round++) {
+        assert_int_not_equal(expect_entry(&rings, MLX5_CQE_REQ, post(&rings, nothing)).timestamp,
+                             0);
+        assert_int_equal(ibv_poll_cq(b->send_cq, 1, &(struct ibv_wc){0}), 0);
+    }
+}
+
 TEST(mlx5_hand_filled_receive_is_flushed_with_no_doorbell, 0)
 {
     struct rings rings = connect_rings(a, b);

@@ -28,6 +28,8 @@ static void (*provider_wr_start)(struct ibv_qp_ex *qp);
 /* Under the adapter's lock. */
 static struct list wrapped_files = {&wrapped_files, &wrapped_files};
 
+static bool rings_are_known; /* The program may read completions without the provider. */
+
 static struct uverbs_file *file_of(const struct ibv_context *context)
 {
     list_for_each (struct uverbs_file, file, &wrapped_files, wrapped_link)
@@ -74,10 +76,13 @@ static void begin_sending(void)
 /* `qp` is NULL if it was inherited. */
 static void take_sends_and_unlock(struct uverbs_qp *qp, const struct ibv_qp *ibv_qp)
 {
-    if (likely(qp))
+    if (likely(qp)) {
         rings_take_sends(qp);
-    else
+        /* While the request is on its way, so that an answer need not wait for it. */
+        rings_refill_qp(&core_qp(qp)->rq);
+    } else {
         explain_inherited(ibv_qp);
+    }
     engine_note_call(engine);
     engine_unlock(engine);
 }
@@ -260,10 +265,33 @@ static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
     return provider.post_srq_recv(ibv_srq, wr, bad);
 }
 
+/* ibv_poll_cq shows no timestamp, and reading the clock is a tenth of a small message's latency. */
+static void spare_timestamps(const struct ibv_context *context, uint32_t handle)
+{
+    struct uverbs_cq *cq = find(context, OBJECT_CQ, handle);
+    if (cq && !cq->start_poll && !rings_are_known)
+        core_cq(cq)->attr.timestamps = false;
+}
+
+int uverbs_note_rings_known(int result)
+{
+    if (result || !hca)
+        return result;
+    engine_lock(engine);
+    if (!rings_are_known)
+        list_for_each (struct uverbs_file, file, &wrapped_files, wrapped_link)
+            list_for_each (struct cq, cq, &file->context.objects[OBJECT_CQ], object.link)
+                cq->attr.timestamps |= file->driver->stamps_always;
+    rings_are_known = true;
+    engine_unlock(engine);
+    return result;
+}
+
 /* Serves the adapter for a program that found a CQ empty. Returns whether to look again. */
-static bool serve(const struct ibv_context *context)
+static bool serve(const struct ibv_context *context, uint32_t handle)
 {
     engine_lock(engine);
+    spare_timestamps(context, handle);
     const struct uverbs_file *file = file_of(context);
     uint64_t before = file ? file->completions : 0;
     engine_poll(engine);
@@ -278,7 +306,7 @@ static bool serve(const struct ibv_context *context)
 static int wrap_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
 {
     int count = provider.poll_cq(cq, limit, wcs);
-    if (count == 0 && serve(cq->context))
+    if (count == 0 && serve(cq->context, cq->handle))
         count = provider.poll_cq(cq, limit, wcs);
     ordering_receive(hca);
     return count;
@@ -308,7 +336,7 @@ static int wrap_start_poll(struct ibv_cq_ex *ibv_cq, struct ibv_poll_cq_attr *at
     if (!cq)
         return ENOENT;
     int result = cq->start_poll(ibv_cq, attr);
-    if (result == ENOENT && serve(ibv_cq->context))
+    if (result == ENOENT && serve(ibv_cq->context, ibv_cq->handle))
         result = cq->start_poll(ibv_cq, attr);
     ordering_receive(hca);
     return result;
