@@ -4,6 +4,8 @@
  * Targets: src/frontend/uverbs/command.c src/frontend/uverbs/[a-z]*_commands.c
  * Targets: src/frontend/uverbs/qp_attributes.c src/frontend/uverbs/mlx5/d*.c
  * Targets: src/frontend/uverbs/file.c src/frontend/uverbs/handle.c src/frontend/uverbs/events.c
+ * Targets: src/frontend/uverbs/memory_methods.c src/frontend/uverbs/method.c
+ * Targets: src/frontend/uverbs/mlx5/methods.c src/frontend/uverbs/scaling.c
  * Targets: src/frontend/rdma_cm src/frontend/umad
  * Wraps: thread_start system_random emulated_attach memory_populate memory_read memory_write
  * Wraps: host_scan roce_create node_connect host_monitor_open routing_find neighbour_is_known

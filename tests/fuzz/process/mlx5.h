@@ -15,6 +15,13 @@ struct bytes mlx5_lay_out_qp(int side, uint64_t plot, uint64_t record, uint32_t 
 struct bytes mlx5_key_creation(void);
 struct bytes mlx5_key_destruction(uint32_t handle);
 
-/* Of the key that the latest call has made. */
+/* The same for device memory, and for the other methods. */
+struct bytes mlx5_memory_allocation(void);
+struct bytes mlx5_memory_registration(uint32_t memory);
+struct bytes mlx5_memory_release(uint32_t memory);
+struct bytes mlx5_advice(void);
+struct bytes mlx5_port_query(void);
+
+/* Of what the latest call has made. */
 uint32_t mlx5_made_key(void);
 uint32_t mlx5_made_handle(void);
