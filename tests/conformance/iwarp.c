@@ -1,5 +1,5 @@
 /* Where iWARP's rules differ from InfiniBand's. */
-#include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "harness/harness.h"
@@ -181,18 +181,11 @@ TEST(iwarp_stopped_peer_only_delays_a_sender, IWARP | APART | ROOMY)
     expect_filled(b, 0, 4 * MIB, 1);
 }
 
-static void *close_side(void *side)
-{
-    side_close(side);
-    return NULL;
-}
-
 /* The message is more than the receiver's socket takes, and less than both do. Any byte to a socket
  * without a process would reset the connection. */
 TEST(iwarp_completed_send_arrives_though_its_process_exits, IWARP | BARE)
 {
     struct side *sender = side_open(true, MIB), *receiver = side_open(true, MIB);
-    pthread_t closer;
 
     sender->peer = receiver;
     receiver->peer = sender;
@@ -201,13 +194,14 @@ TEST(iwarp_completed_send_arrives_though_its_process_exits, IWARP | BARE)
     post_recv(receiver, .length = MIB);
     side_stop(receiver);
     succeed(sender, IBV_WR_SEND, .length = MIB);
-    assert_ok(pthread_create(&closer, NULL, close_side, sender));
+    /* The end of its calls makes it exit. */
+    assert_ok(shutdown(sender->socket, SHUT_WR));
     usleep(50000);
     side_continue(receiver);
     post_send(receiver, IBV_WR_RDMA_WRITE, .length = 0);
     expect_recv(receiver, IBV_WC_SUCCESS);
     expect_filled(receiver, 0, MIB, 1);
-    assert_ok(pthread_join(closer, NULL));
+    side_kill(sender);
     side_close(receiver);
 }
 
