@@ -224,6 +224,16 @@ struct port *interfaces_find_gid(const struct hca *hca, const union ibv_gid *gid
     return best;
 }
 
+bool interfaces_have_address(const struct hca *hca, uint16_t lid, const union ibv_gid *gid)
+{
+    const struct in6_addr ip = gid_to_ip(gid);
+    const struct port *port;
+    for (uint32_t i = 0; (port = hca_port(hca, i)); i++)
+        if (port->lid ? port_has_lid(port, lid) : port_find_gid(port, gid) >= 0)
+            return true;
+    return host_find_address(&hca->host, &ip, 0) || address_is_loopback(&ip);
+}
+
 struct port *interfaces_find_name(const struct hca *hca, const char *name)
 {
     struct port *port;

@@ -17,6 +17,9 @@ void interfaces_follow(struct hca *hca);
 struct port *interfaces_find_gid(const struct hca *hca, const union ibv_gid *gid,
                                  uint32_t interface, uint8_t *index);
 
+/* Whether a LID, on InfiniBand, or else a GID is an address of this host. */
+bool interfaces_have_address(const struct hca *hca, uint16_t lid, const union ibv_gid *gid);
+
 /* The port that has an interface other than loopback, or NULL. */
 struct port *interfaces_find_name(const struct hca *hca, const char *name);
 

@@ -331,7 +331,7 @@ void responder_take_datagram(struct qp *qp, const struct fragment *fragment,
         return;
     }
     if (unlikely(qp->object.strict))
-        strict_arrival(qp);
+        strict_datagram_arrival(qp, datagram->source_qp, datagram->path);
     struct cqe *cqe = begin_success(qp, fragment, offset + fragment->payload.length);
     qp->inbound.messages++;
     cqe->wc.src_qp = datagram->source_qp;

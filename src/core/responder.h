@@ -37,7 +37,8 @@ void responder_abandon(struct qp *qp);
 
 /* What a completion says of a datagram or frame, beyond its payload. */
 struct datagram {
-    const uint8_t *grh; /* UD: what goes in the first 40 bytes, or NULL to leave them. */
+    const uint8_t *grh;      /* UD: what goes in the first 40 bytes, or NULL to leave them. */
+    const struct path *path; /* That it came by, if a UD QP sent it. */
     uint32_t source_qp, psn;
     uint16_t source_lid, pkey_index;
     uint8_t service_level, path_bits;

@@ -8,8 +8,8 @@
 
 #include "base/text.h"
 #include "core/fault.h"
+#include "core/interfaces.h"
 #include "device/device.h"
-#include "os/address.h"
 #include "os/fd.h"
 #include "os/memory.h"
 
@@ -43,17 +43,6 @@ static void describe_qp(const struct qp *qp, struct snapshot_qp *record)
              qp->last_error ? qp->last_error : "");
 }
 
-static bool peer_is_local(const struct qp *qp, const struct snapshot_qp *record)
-{
-    const struct in6_addr ip = gid_to_ip(&record->peer_gid);
-    const struct port *port;
-    for (uint32_t i = 0; (port = hca_port(qp->hca, i)); i++)
-        if (port->lid ? port_has_lid(port, (uint16_t)record->peer_lid)
-                      : port_find_gid(port, &record->peer_gid) >= 0)
-            return true;
-    return host_find_address(&qp->hca->host, &ip, 0) || address_is_loopback(&ip);
-}
-
 static void describe_waits(struct qp *qp, struct snapshot_qp *record)
 {
     const struct send_queue *sends = &qp->sq;
@@ -65,7 +54,8 @@ static void describe_waits(struct qp *qp, struct snapshot_qp *record)
     record->receive_cq = qp->init.receive_cq ? qp->init.receive_cq->object.handle : 0;
     record->starved = qp->starved;
     record->uses_srq = qp->init.srq != NULL;
-    record->peer_is_local = peer_is_local(qp, record);
+    record->peer_is_local =
+        interfaces_have_address(qp->hca, qp->path.destination_lid, &record->peer_gid);
     record->port_is_down = qp->port->state != IBV_PORT_ACTIVE;
     while (
         record->unsignalled < sends->done - sends->freed &&

@@ -123,6 +123,26 @@ static void change_after_a_pause(void)
     complete(&a);
 }
 
+/* A datagram that has come from the same process, to another QP, is no answer. */
+static void destroy_address_after_a_pause(void)
+{
+    CHECK(ibv_destroy_qp(a.qp) == 0 && ibv_destroy_qp(b.qp) == 0);
+    open_qp(&a, IBV_QPT_UD);
+    open_qp(&b, IBV_QPT_UD);
+    connect_end(&a);
+    connect_end(&b);
+    post_receive(0, 256);
+    a.buffer[0] = 1;
+    struct request *request = prepare(IBV_WR_SEND, 8);
+    CHECK(request->wr.wr.ud.ah = ibv_create_ah(a.pd, &a.attr.ah_attr));
+    request->wr.wr.ud.remote_qpn = b.qp->qp_num;
+    request->wr.wr.ud.remote_qkey = b.attr.qkey;
+    post(request);
+    for (time_t deadline = time(NULL) + 50; load(b.buffer + sizeof(struct ibv_grh)) != 1;)
+        CHECK(time(NULL) < deadline);
+    CHECK(ibv_destroy_ah(request->wr.wr.ud.ah) == 0);
+}
+
 /* The device, not the program, changes the bytes of the second request. */
 static void fenced_forwarding(void)
 {
@@ -258,6 +278,7 @@ int main(int argc, char **argv)
                                               CASE(print_choices),
                                               CASE(destroyed_objects),
                                               CASE(change_after_a_pause),
+                                              CASE(destroy_address_after_a_pause),
                                               CASE(fenced_forwarding),
                                               CASE(unmap_the_unused_end),
                                               CASE(replace_on_demand_memory),

@@ -103,13 +103,7 @@ def test_repairs_are_silent(host, bugs, options):
 @pytest.mark.parametrize("name", FOUND)
 def test_finding(host, bugs, name):
     kind, cause, call = FOUND[name]
-    # --strict holds a request for under a millisecond. If the program loses its core for longer,
-    # the message arrives first, and the program might have known that.
-    for _ in range(3):
-        process = host.start([bugs / name], "--strict=5 --quiet --findings findings").wait(None)
-        if process.status != 0:
-            break
-    assert process.status == FINDINGS
+    process = host.start([bugs / name], "--strict=5 --quiet --findings findings").wait(FINDINGS)
     assert re.search(f"^softhca: finding {kind}: .*{cause}.* at {name}\\+0x", process.stderr)
     assert process.stderr.endswith("softhca: 1 finding with --strict=5\n")
     (record,) = [record for record in records(host) if record["type"] == "finding"]

@@ -38,6 +38,12 @@ def test_a_changed_buffer_is_reported_once(host, name):
     assert run_case(host, name, FINDINGS).stderr.count("finding buffer-changed") == 1
 
 
+@pytest.mark.parametrize("link", ["", "--link ib", "--wire"])
+def test_a_mistake_is_reported_however_long_the_program_pauses(host, link):
+    process = run_case(host, "destroy_address_after_a_pause", FINDINGS, f"--strict {link}")
+    assert "finding address-in-use" in process.stderr
+
+
 def test_only_its_own_qp_invalidates_a_window(host):
     process = run_case(host, "invalidate_through_another_qp")
     assert "another protection domain or QP" in process.stderr

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "core/interfaces.h"
 #include "core/requester.h"
 #include "core/strict/state.h"
 
@@ -37,9 +38,23 @@ void strict_reset_sends(struct qp *qp)
     qp->object.strict->qp.released = qp->object.strict->qp.fetch_mark = 0;
 }
 
+/* A process on another host may have the same node number. */
+static bool is_this_process(const struct hca *hca, uint32_t qp_number, uint16_t lid,
+                            const union ibv_gid *gid)
+{
+    return node_of(qp_number) == hca->node && interfaces_have_address(hca, lid, gid);
+}
+
 void strict_arrival(const struct qp *qp)
 {
-    qp->hca->strict->arrivals += node_of(qp->attr.dest_qp_num) != qp->hca->node;
+    qp->hca->strict->arrivals += !is_this_process(qp->hca, qp->attr.dest_qp_num,
+                                                  qp->path.destination_lid, &qp->path.destination);
+}
+
+void strict_datagram_arrival(const struct qp *qp, uint32_t source_qp, const struct path *path)
+{
+    qp->hca->strict->arrivals +=
+        !path || !is_this_process(qp->hca, source_qp, path->source_lid, &path->source);
 }
 
 /* Changes whenever something comes that could be the answer to one of the QP's requests, and so

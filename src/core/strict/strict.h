@@ -35,8 +35,10 @@ COLD void strict_sent(struct qp *qp);
 /* A request was refused, for the current cause: the queue is full and nothing in it is signalled.
  */
 COLD void strict_report_stuck(void);
-/* A message, or a part of one, has arrived. */
+/* A message, or a part of one, has arrived from the QP's peer. */
 COLD void strict_arrival(const struct qp *qp);
+/* A datagram has arrived by `path`, which is NULL if its sender is not known. */
+COLD void strict_datagram_arrival(const struct qp *qp, uint32_t source_qp, const struct path *path);
 COLD void strict_destroy_ah(const struct ah *ah);
 
 /* These two stand around each fragment that the responder of a connected QP runs. */

@@ -137,6 +137,7 @@ static void deliver(struct qp *qp, const struct packet *packet)
     if (path->global)
         grh_encode(grh, packet, qp->hca->settings.link != LINK_IB);
     struct datagram datagram = {.grh = path->global ? grh : NULL,
+                                .path = path,
                                 .source_qp = packet->source_qp,
                                 .psn = packet->psn,
                                 .source_lid = path->source_lid,

@@ -112,7 +112,7 @@ static void find_route(struct ib_transport *ib, const struct path *path, struct 
 
 static int start(struct hca *hca)
 {
-    hca->node = hca == &network.stations[0].hca ? 1 : 2;
+    hca->node = hca == &network.stations[0].hca || network.weather.same_node ? 1 : 2;
     return 0;
 }
 

@@ -13,6 +13,7 @@ struct weather {
     /* For each station: whether it does without congestion control, and so keeps nothing that
      * follows a gap and goes back for every loss, as Soft-RoCE does. */
     bool plain[2];
+    bool same_node;       /* Hosts choose their node numbers alone, and so may have the same. */
     uint64_t packet_time; /* If set, packets to a station queue, and each takes this long. */
     uint32_t queue_limit; /* If set, a station drops packets when this many are on their way. */
     bool (*drops)(const struct packet *packet); /* Optional: chooses further packets to lose. */
