@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import Host, Network, Process
+from ucx import ucx_settings
 
 MIB = 1 << 20
 
@@ -39,12 +40,12 @@ class Pair:
     ready: Callable[[Host], object] | None = None  # If the server listens on no TCP port.
     sandbox: str = ""  # A command that both run under.
 
-    def run(self, command: str, options: str | None, env: dict[str, str] | None = None) -> Process:
+    def run(self, command: str, options: str | None, **how: object) -> Process:
         first, second = (f"taskset -c {core} {self.sandbox}" for core in two_cores())
         ready = self.ready if options is not None else None
-        server = self.server.serve(command, options, wrapper=first, env=env, ready=ready)
+        server = self.server.serve(command, options, wrapper=first, ready=ready, **how)
         client = self.client.start(
-            f"{command} {self.server.address}", options, wrapper=second, env=env
+            f"{command} {self.server.address}", options, wrapper=second, **how
         )
         output_of(client)
         server.wait()
@@ -96,7 +97,7 @@ def ucx(
 ) -> list[float]:
     """Under softhca only if there are `options`."""
     command = f"timeout 120 ucx_perftest -t {test} -s {size} -n {count} -w {count // 20} -f -v"
-    client = pair.run(command, options, {"UCX_TLS": transport})
+    client = pair.run(command, options, **ucx_settings({"UCX_TLS": transport}))
     return [float(field) for field in client.stdout.split()[-1].split(",")]
 
 

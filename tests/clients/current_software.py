@@ -15,6 +15,7 @@ from test_mlx5 import NO_DEVX
 from test_software import (
     PATIENT_RXM, PEER_HAS_FINISHED, PROVEN, assert_quiet, build_mpi_check, check_job,
 )
+from ucx import check_ucx
 
 SOFTWARE = Path(os.environ["CURRENT_SOFTWARE"])
 CROWDED = "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
@@ -71,11 +72,6 @@ UCP_TESTS = ["tag_lat -s 8", "tag_bw -s 1000000", "ucp_am_bw -s 10000", "ucp_put
              "ucp_get -s 65536", "ucp_fadd", "ucp_cswap"]
 
 
-def check_ucx(output):
-    assert re.search(r"^Final: +20 ", output, re.MULTILINE)
-    assert not re.search("UCX +(WARN|ERROR)", output)
-
-
 @pytest.mark.parametrize("test", UCP_TESTS)
 @pytest.mark.parametrize("options, transports", [
     ("", "rc_verbs,ud_verbs:aux"),
@@ -111,7 +107,7 @@ def test_ucx_uses_the_cards_atomics(host, transport, test):
 
 def test_ucx_default_fence_is_explained(host):
     command = "ucx_perftest -n 20 -w 2 -t ucp_put_bw"
-    env = current(UCX_TLS="rc_verbs,ud_verbs", UCX_FENCE_MODE="auto")
+    env = current(UCX_TLS="rc_verbs,ud_verbs")
     host.serve(command, env=env)
     client = host.start(f"{command} {host.address}", env=env)
     client.wait_for_output("READ .* IBV_WC_REM_ACCESS_ERR: .* has registered no rkey 0xff")

@@ -23,8 +23,6 @@ NOBODY = 65534
 TIMEOUT = 60.0  # Seconds. It bounds a hang, and is far above what a loaded machine needs.
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SANITIZER_VARIABLES = ("ASAN_OPTIONS", "LSAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS")
-# See docs/software.md. UCX 1.13 has no other fence, and warns of the name.
-WEAK_FENCE = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
 
 Command = str | Sequence[str]
 
@@ -96,13 +94,11 @@ class Namespaces:
 class Process:
     """A started program, in a process group of its own. Its output goes to files."""
 
-    def __init__(self, label: str, argv: Sequence[str], env: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self, label: str, argv: Sequence[str], env: Mapping[str, str], source: str, log: Path
+    ) -> None:
         self.label = label.encode(errors="backslashreplace").decode()
         self.paths = log.with_suffix(".out"), log.with_suffix(".err")
-        source = os.devnull
-        if "ucx_perftest" in argv:
-            # Debian 13's takes itself for a rank of an MPI job, unless its input is a terminal.
-            source, env = "/dev/ptmx", {**WEAK_FENCE, **env}
         with (open(source, "rb") as stdin, self.paths[0].open("wb") as out,
               self.paths[1].open("wb") as err):
             self.popen = subprocess.Popen(
@@ -230,8 +226,12 @@ class Host:
         root: bool = False,
         wrapper: Command = "",
         env: Mapping[str, str] | None = None,
+        terminal: bool = False,
     ) -> Process:
-        """Starts `WRAPPER softhca run OPTIONS -- COMMAND`; without softhca if `options` is None."""
+        """Starts `WRAPPER softhca run OPTIONS -- COMMAND`; without softhca if `options` is None.
+
+        Its input is empty, or else a `terminal` on which nothing is typed.
+        """
         network = self.network
         softhca = [] if options is None else [str(network.softhca), "run", *words(options), "--"]
         argv = [*words(wrapper), *softhca, *words(command)]
@@ -241,6 +241,7 @@ class Host:
             f"{self.name}: {shlex.join(argv)}",
             [*self.as_root, *([] if root else network.as_nobody), "env", "-C", directory, *argv],
             {"PATH": PATH, "HOME": directory, "TMPDIR": directory, **variables, **(env or {})},
+            "/dev/ptmx" if terminal else os.devnull,
             network.directory / f"process{len(network.processes)}",
         )
         network.processes.append(process)

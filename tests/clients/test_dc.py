@@ -12,6 +12,7 @@ from test_perftest import reported_sizes
 from test_software import PROVEN, assert_quiet, build_mpi_check, check_job
 from test_top import top
 from test_why import leads_with, why_until
+from ucx import run_ucx_pair
 
 MLX5 = "--abi mlx5"
 # dc_mlx5 connects to an interface, and needs no other transport to set that up.
@@ -62,18 +63,13 @@ def test_a_target_that_dies_fails_its_initiator(ends):
 
 @pytest.mark.parametrize("test", ["tag_bw -s 1000000", "ucp_put_bw", "ucp_get", "ucp_fadd"])
 def test_ucx_perftest(ends, test):
-    command = f"ucx_perftest -n 20 -w 2 -t {test}"
-    server, client = run_pair(*ends, command, options=f"{MLX5} {PROVEN}", env=UCX)
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
-    assert not re.search("UCX +(WARN|ERROR)", server.stdout + client.stdout)
-    assert_quiet(server, client, but=[NO_DEVX])
+    assert_quiet(*run_ucx_pair(*ends, test, f"{MLX5} {PROVEN}", **UCX), but=[NO_DEVX])
 
 
 @NEEDS_UCT_ATOMICS
 def test_ucx_uses_the_devices_atomics(host):
-    command = "ucx_perftest -n 20 -w 2 -t cswap -s 8 -x dc_mlx5 -d softhca0:1 -D short"
-    _, client = run_pair(host, host, command, options=f"{MLX5} {PROVEN} --link ib")
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
+    test = "cswap -s 8 -x dc_mlx5 -d softhca0:1 -D short"
+    run_ucx_pair(host, host, test, f"{MLX5} {PROVEN} --link ib")
 
 
 def test_mpi_on_one_host(host):

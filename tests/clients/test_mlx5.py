@@ -5,9 +5,10 @@ import re
 import pytest
 
 from clusters import start_cluster
-from harness import check_output, run_pair
+from harness import check_output
 from test_adapters import ITERATIONS, check_pingpong, exchange
 from test_software import PROVEN, assert_quiet, build_mpi_check, check_job
+from ucx import run_ucx_pair
 
 ACCELERATED = "rc_mlx5,ud_mlx5"
 NO_DEVX = "has no DEVX"
@@ -50,21 +51,15 @@ def test_the_providers_own_settings(host, variable):
     ("ib", "ud_mlx5", "tag_lat -s 8"),
 ])
 def test_ucx_perftest(host, link, transports, test):
-    server, client = run_pair(host, host, f"ucx_perftest -n 20 -w 2 -t {test}",
-                              options=f"--abi mlx5 --link {link} {PROVEN}",
-                              env={"UCX_TLS": transports})
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
-    assert not re.search("UCX +(WARN|ERROR)", server.stdout + client.stdout)
-    assert_quiet(server, client, but=[NO_DEVX])
+    options = f"--abi mlx5 --link {link} {PROVEN}"
+    assert_quiet(*run_ucx_pair(host, host, test, options, UCX_TLS=transports), but=[NO_DEVX])
 
 
 @pytest.mark.parametrize("test", [pytest.param("fadd -s 8 -D short", marks=NEEDS_UCT_ATOMICS),
                                   "am_bw -s 4096 -D zcopy -H 32"])
 def test_ucx_uses_the_cards_own_operations(host, test):
     """UCX's transport layer emulates nothing. A zcopy message is inline data, then a pointer."""
-    command = f"ucx_perftest -n 20 -w 2 -x rc_mlx5 -d softhca0:1 -t {test}"
-    _, client = run_pair(host, host, command, options=f"--abi mlx5 {PROVEN}")
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
+    run_ucx_pair(host, host, f"{test} -x rc_mlx5 -d softhca0:1", f"--abi mlx5 {PROVEN}")
 
 
 def test_mpi_between_two_hosts(host):

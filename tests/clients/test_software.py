@@ -13,6 +13,7 @@ import pytest
 from clusters import start_cluster
 from harness import run_pair
 from test_rdma_cm import listens
+from ucx import run_ucx_pair, ucx_settings
 
 PROVEN = "--require-traffic"
 # See docs/software.md: an end that is kept waiting for a core can trip over its peer's exit.
@@ -39,29 +40,22 @@ def assert_quiet(*processes, but=()):
 @pytest.mark.parametrize("transports", ["rc_verbs,ud_verbs:aux", "ud_verbs"], ids=["rc", "ud"])
 def test_ucx_perftest(host, transports, test):
     """UCX sets up its RC connections over UD."""
-    command = f"ucx_perftest -n 20 -w 2 -t {test}"
-    server, client = run_pair(host, host, command, options=PROVEN, env={"UCX_TLS": transports})
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
-    assert not re.search("UCX +(WARN|ERROR)", server.stdout + client.stdout)
-    assert_quiet(server, client)
+    assert_quiet(*run_ucx_pair(host, host, test, PROVEN, UCX_TLS=transports))
 
 
 @pytest.mark.parametrize("test", ["fadd", "cswap"])
 def test_ucx_uses_the_devices_atomics(host, test):
     """These tests are of UCX's transport layer, which cannot emulate an atomic with messages."""
-    command = f"ucx_perftest -n 20 -w 2 -t {test} -s 8 -x rc_verbs -d softhca0:1 -D short"
-    _, client = run_pair(host, host, command, options=PROVEN)
-    assert re.search(r"^Final: +20 ", client.stdout, re.MULTILINE)
+    run_ucx_pair(host, host, f"{test} -s 8 -x rc_verbs -d softhca0:1 -D short", PROVEN)
 
 
 def test_ucx_sleeps_on_events(host):
-    command = "ucx_perftest -n 200 -w 10 -t tag_lat -I -E sleep"
-    _, client = run_pair(host, host, command, options=PROVEN, env={"UCX_TLS": "rc_verbs,ud_verbs"})
-    assert re.search(r"^Final: +200 ", client.stdout, re.MULTILINE)
+    run_ucx_pair(host, host, "tag_lat -I -E sleep", PROVEN, 200, UCX_TLS="rc_verbs,ud_verbs")
 
 
 def test_a_fallback_on_shared_memory_does_not_pass(host):
-    process = host.start("ucx_perftest -l -n 20 -w 2 -t tag_lat", PROVEN, env={"UCX_TLS": "sm"})
+    command = "ucx_perftest -l -n 20 -w 2 -t tag_lat"
+    process = host.start(command, PROVEN, **ucx_settings({"UCX_TLS": "sm"}))
     assert process.wait(None).status != 0
     assert "Final:" in process.stdout and process.explanations
 

@@ -10,6 +10,7 @@ from rdma_core_suite import run_suite
 from test_bugs import FINDINGS
 from test_rdma_cm import PROGRAMS, run_lines
 from test_software import PATIENT_RXM, build_mpi_check
+from ucx import run_ucx_pair, ucx_settings
 
 STRICT = "--strict --require-traffic"
 TOTAL = "bytes crossed the device"
@@ -146,13 +147,12 @@ def test_stock_provider(host, abi):
     "test", ["tag_bw -s 100000", "ucp_put_lat -s 8", "ucp_fadd", "ucp_get -s 65536"]
 )
 def test_ucx(host, test):
-    command = f"ucx_perftest -n 20 -w 2 -t {test}"
-    assert_only_notes(*run_pair(host, host, command, options=STRICT, env=UCX))
+    assert_only_notes(*run_ucx_pair(host, host, test, STRICT, **UCX))
 
 
 def test_ucx_put_bw_changes_a_buffer_that_is_in_flight(host):
     """It marks its last message in the one buffer. The puts before it may be over by then."""
-    command, how = "ucx_perftest -n 20 -w 2 -t ucp_put_bw -s 65536", {"env": UCX}
+    command, how = "ucx_perftest -n 20 -w 2 -t ucp_put_bw -s 65536", ucx_settings(UCX)
     server = host.serve(command, STRICT, **how)
     client = host.start(f"{command} {host.address}", STRICT, **how).wait(None)
     assert "Final:" in client.stdout and client.status in (0, FINDINGS)
