@@ -2,11 +2,21 @@
 
 #include <pthread.h>
 
+#include "diagnostics/explain.h"
 #include "preload/interpose.h"
 
 static void let_go(void *file)
 {
     emulated_put(file);
+}
+
+static ssize_t perform(const struct emulated_file *file, const struct emulated_call *call)
+{
+    int error = file->operations->serves_children ? 0 : emulated_check_opener(file->opener);
+    if (!error)
+        return call->perform(file, call);
+    explain("a call on descriptor %d failed with EACCES", call->fd);
+    return error;
 }
 
 OUT_OF_LINE bool emulated_call_serve(struct emulated_call *call)
@@ -21,7 +31,7 @@ OUT_OF_LINE bool emulated_call_serve(struct emulated_call *call)
     int saved_errno = errno;
     /* Programs cancel the thread that waits for events. */
     pthread_cleanup_push(let_go, file);
-    call->result = call->perform(file, call);
+    call->result = perform(file, call);
     pthread_cleanup_pop(true);
     errno = saved_errno;
     if (call->result < 0)

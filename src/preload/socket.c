@@ -42,8 +42,6 @@ static bool is_served(const struct emulated_operations *operations,
 static ssize_t perform(const struct emulated_file *file, const struct emulated_call *base)
 {
     const struct transfer *transfer = (const struct transfer *)base;
-    if (file->opener != getpid())
-        return -EACCES;
     if (transfer->sends)
         return rdma_netlink_send(file->state, base->fd, transfer->message);
     return rdma_netlink_receive(file->state, base->fd, transfer->message, transfer->flags);

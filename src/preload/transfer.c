@@ -3,7 +3,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "diagnostics/explain.h"
 #include "preload/emulated_call.h"
 #include "preload/interpose.h"
 
@@ -36,10 +35,6 @@ static bool is_served(const struct emulated_operations *operations,
 static ssize_t perform(const struct emulated_file *file, const struct emulated_call *base)
 {
     const struct call *call = (const struct call *)base;
-    if (!file->operations->serves_children && emulated_check_opener(file->opener)) {
-        explain("a call on descriptor %d failed with EACCES", base->fd);
-        return -EACCES;
-    }
     if (call->kind == CALL_READ)
         return file->operations->read(file->state, base->fd, call->buffer, call->number);
     if (call->kind == CALL_WRITE)
