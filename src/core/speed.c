@@ -26,6 +26,11 @@ uint64_t rate_bits(uint8_t rate)
     return rate < ARRAY_SIZE(gigabits) ? gigabits[rate] * GIGABIT : 0;
 }
 
+uint64_t link_speed_in_units(const struct link_speed *speed)
+{
+    return rate_bits(speed->rate) / (GIGABIT / 10);
+}
+
 const struct link_speed *link_speed_of(const struct settings *settings)
 {
     uint64_t wanted = settings->rate ? settings->rate : 100 * GIGABIT;

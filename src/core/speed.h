@@ -36,8 +36,8 @@ const struct link_speed *link_speed_of(const struct settings *settings);
 /* In bits per second. It is 0 for IBV_RATE_MAX, and for a code that means nothing. */
 uint64_t rate_bits(uint8_t rate);
 
-/* The unit of ibv_query_port_speed, in bits per second. */
-#define PORT_SPEED_UNIT 100000000U
+/* As ibv_query_port_speed gives it, in units of 100 Mb/s. */
+uint64_t link_speed_in_units(const struct link_speed *speed);
 
 /* Whether it is faster than the 100 Gb/s that PortInfo could name before CapabilityMask2. */
 static inline bool link_speed_is_past_edr(const struct link_speed *speed)

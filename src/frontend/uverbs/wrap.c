@@ -266,10 +266,12 @@ static int wrap_post_srq_recv(struct ibv_srq *ibv_srq, struct ibv_recv_wr *wr,
 }
 
 /* ibv_poll_cq shows no timestamp, and reading the clock is a tenth of a small message's latency. */
-static void spare_timestamps(const struct ibv_context *context, uint32_t handle)
+static void spare_timestamps(const struct uverbs_file *file, uint32_t handle)
 {
-    struct uverbs_cq *cq = find(context, OBJECT_CQ, handle);
-    if (cq && !cq->start_poll && !rings_are_known)
+    if (!file->driver->stamps_always || file->detached || rings_are_known)
+        return;
+    struct uverbs_cq *cq = handle_find(file, OBJECT_CQ, handle);
+    if (cq && !cq->start_poll)
         core_cq(cq)->attr.timestamps = false;
 }
 
@@ -291,8 +293,9 @@ int uverbs_note_rings_known(int result)
 static bool serve(const struct ibv_context *context, uint32_t handle)
 {
     engine_lock(engine);
-    spare_timestamps(context, handle);
     const struct uverbs_file *file = file_of(context);
+    if (file)
+        spare_timestamps(file, handle);
     uint64_t before = file ? file->completions : 0;
     engine_poll(engine);
     bool completed = file && file->completions != before;

@@ -67,7 +67,7 @@ int verbs_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t 
     struct ibv_port_attr attr;
     int error = read_port(context, port, &attr);
     if (!error)
-        *speed = rate_bits(core_context(context)->device->speed->rate) / PORT_SPEED_UNIT;
+        *speed = link_speed_in_units(core_context(context)->device->speed);
     return end_with_errno("ibv_query_port_speed", error);
 }
 

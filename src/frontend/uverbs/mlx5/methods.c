@@ -95,10 +95,15 @@ static int free_dm(const struct method *method)
 }
 
 /* All that it could tell is about a switch in the card. */
+static bool names_port(const struct method *method, uint16_t attribute)
+{
+    uint64_t port = method_number(method, attribute);
+    return device_port(method->file->context.device, (uint8_t)min_u64(port, UINT8_MAX));
+}
+
 static int query_port(const struct method *method)
 {
-    uint64_t port = method_number(method, MLX5_IB_ATTR_QUERY_PORT_PORT_NUM);
-    if (!device_port(method->file->context.device, (uint8_t)min_u64(port, UINT8_MAX)))
+    if (!names_port(method, MLX5_IB_ATTR_QUERY_PORT_PORT_NUM))
         return -EINVAL;
     struct mlx5_ib_uapi_query_port nothing = {0};
     return method_answer(method, MLX5_IB_ATTR_QUERY_PORT, &nothing.flags, sizeof(nothing.flags));
@@ -106,10 +111,9 @@ static int query_port(const struct method *method)
 
 static int query_port_speed(const struct method *method)
 {
-    const struct device *device = method->file->context.device;
-    if (!device_port(device, (uint8_t)min_u64(method_number(method, ATTR_SPEED_PORT), UINT8_MAX)))
+    if (!names_port(method, ATTR_SPEED_PORT))
         return -EINVAL;
-    uint64_t speed = rate_bits(device->speed->rate) / PORT_SPEED_UNIT;
+    uint64_t speed = link_speed_in_units(method->file->context.device->speed);
     return method_answer(method, ATTR_SPEED_ANSWER, &speed, sizeof(speed));
 }
 
