@@ -1,5 +1,7 @@
 """The IbAccess example against the stock ibv_rc_pingpong. The example checks every echoed byte."""
 
+import re
+
 import pytest
 
 
@@ -32,3 +34,11 @@ def test_poll_and_rearm_arms_while_strict_holds_a_completion_back(two_hosts):
     example = client.network.softhca.parents[1] / "examples/ibaccess_pingpong"
     assert "came back unchanged" in client.run([example, server.address], "--strict").stdout
     pong.wait()
+
+
+def test_segments_past_the_end_of_a_message_are_not_noted_as_empty(host, build):
+    """The program's other cases make mistakes on purpose, such as a receive of 0 bytes."""
+    process = host.start([build / "tests/ibaccess/work"], "--strict --link ib",
+                         env={"LD_LIBRARY_PATH": str(build / "lib")}).wait(None)
+    assert re.search(r"OK.* a_message_is_as_long_as_its_request_says", process.stdout)
+    assert re.findall(r"empty-element: element \d+ of (\w+)", process.stderr) == ["receive"]

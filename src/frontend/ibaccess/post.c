@@ -16,17 +16,21 @@ static int read_segments(const IB_WORK_REQ2 *request, struct ibv_sge sges[MAX_SG
     return (int)count;
 }
 
-/* Keeps the first `length` bytes of the segments, and empties the rest. */
-static int trim_segments(struct ibv_sge *sges, int count, uint32_t length)
+/* Keeps the first `length` bytes of the segments, and returns how many segments those take. A list
+ * that is too long for the QP stays so, for the core to refuse. */
+static int trim_segments(const struct qp *qp, struct ibv_sge *sges, int count, uint32_t length)
 {
     uint32_t rest = length;
+    int needed = 0;
     for (int i = 0; i < count; i++) {
+        needed += rest > 0;
         sges[i].length = min_u32(sges[i].length, rest);
         rest -= sges[i].length;
     }
-    return rest == 0 ? count
-                     : refuse(EINVAL, "MessageLen is %u, and the segments hold only %u bytes",
-                              length, length - rest);
+    if (rest > 0)
+        return refuse(EINVAL, "MessageLen is %u, and the segments hold only %u bytes", length,
+                      length - rest);
+    return (uint32_t)count > qp->attr.cap.max_send_sge ? count : needed;
 }
 
 static int read_opcode(IB_WR_OP operation, bool immediate)
@@ -94,7 +98,7 @@ static int enqueue_send(struct qp *qp, const IB_WORK_REQ2 *request)
     struct ibv_sge sges[MAX_SGE];
     int count = read_segments(request, sges);
     if (count >= 0 && request->MessageLen > 0)
-        count = trim_segments(sges, count, request->MessageLen);
+        count = trim_segments(qp, sges, count, request->MessageLen);
     int flags = read_flags(options);
     if (count < 0 || flags < 0)
         return -EINVAL;
