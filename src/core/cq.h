@@ -12,6 +12,7 @@ struct cqe {
                            numbers receives too. */
     uint32_t flow_tag;
     uint32_t srq_number; /* For the receive of an XRC target. */
+    bool has_flow_tag;
     bool solicited;
     bool is_send;   /* Unlike wc.opcode, defined on errors too. */
     bool of_target; /* Of an XRC target, which has no CQ to purge. */

@@ -30,6 +30,7 @@ struct flow {
     uint32_t rank;
     bool traps, drops;
     uint32_t tag;
+    bool has_tag;
     struct fields value, mask;
 };
 
@@ -65,6 +66,7 @@ static int add_specification(struct flow *flow, const uint8_t *bytes)
         head.size == sizeof(struct ibv_flow_spec_action_tag)) {
         memcpy(&flow->tag, bytes + offsetof(struct ibv_flow_spec_action_tag, tag_id),
                sizeof(flow->tag));
+        flow->has_tag = true;
         return head.size;
     }
     for (const struct filter *filter = filters; filter < filters + ARRAY_SIZE(filters); filter++) {
@@ -260,7 +262,8 @@ OUT_OF_LINE void flow_deliver(struct hca *hca, const uint8_t *frame, uint32_t le
             continue;
         struct datagram datagram = {
             .wc_flags = frame_checksums_hold(frame, length, &layout) ? IBV_WC_IP_CSUM_OK : 0,
-            .flow_tag = flow->tag};
+            .flow_tag = flow->tag,
+            .has_flow_tag = flow->has_tag};
         port_tally(qp->port, COUNTER_RECEIVED_PACKETS, 1);
         port_tally(qp->port, COUNTER_RECEIVED_BYTES, length);
         responder_take_datagram(qp, &fragment, &datagram);

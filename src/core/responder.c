@@ -341,6 +341,7 @@ void responder_take_datagram(struct qp *qp, const struct fragment *fragment,
     cqe->wc.dlid_path_bits = datagram->path_bits;
     cqe->wc.wc_flags |= datagram->wc_flags;
     cqe->flow_tag = datagram->flow_tag;
+    cqe->has_flow_tag = datagram->has_flow_tag;
     end_completion(qp, cqe, fragment->flags & FRAGMENT_SOLICITED);
     if (unlikely(journal_own))
         observe_datagram(qp, fragment->payload.length, datagram->source_qp, datagram->psn);

@@ -44,6 +44,7 @@ struct datagram {
     uint8_t service_level, path_bits;
     uint32_t wc_flags;
     uint32_t flow_tag;
+    bool has_flow_tag;
 };
 
 /* Delivers a whole message to a UD or raw packet QP, or drops it and says why. */

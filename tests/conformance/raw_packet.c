@@ -152,6 +152,30 @@ TEST(frames_are_steered_by_mac_while_the_rule_exists, BOTH | ROCE)
     EXPECT_ONLY_LAST({.mac = 1}, {.mac = 2});
 }
 
+TEST(completion_has_the_tag_of_its_frames_rule, BOTH | ROCE)
+{
+    static const uint32_t tags[] = {0xabcde, 0};
+
+    need(FLOW_TAGS);
+    struct ibv_cq_ex *cq = ibv_create_cq_ex(
+        a->context, &(struct ibv_cq_init_attr_ex){.cqe = 16, .wc_flags = IBV_WC_EX_WITH_FLOW_TAG});
+
+    assert_non_null(cq);
+    a->recv_cq = ibv_cq_ex_to_cq(cq);
+    set_up(a, b);
+    for (uint8_t i = 0; i < COUNT(tags); i++) {
+        struct rule rule = rule_for(1 + i, 0);
+        struct ibv_flow_spec_action_tag tag = {IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), tags[i]};
+
+        add_spec(&rule, &tag, sizeof(tag));
+        steer(a, rule);
+        transmit(b, (struct frame){.mac = 1 + i});
+        wait_until(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0);
+        assert_int_equal(ibv_wc_read_flow_tag(cq), tags[i]);
+        ibv_end_poll(cq);
+    }
+}
+
 TEST(frames_are_steered_by_vlan, BOTH | ROCE)
 {
     set_up(a, b);

@@ -16,6 +16,7 @@ static const struct lack {
     {XRC_QPS, "pvrdma", "the card has no XRC"},
     {RAW_QPS, "pvrdma qedr", "the card has no raw packet QPs"},
     {IPV6_FLOWS, "mlx4", "the card does not steer by IPv6 addresses"},
+    {FLOW_TAGS, "mlx4 pvrdma qedr", "the card tags no frames"},
     {WORK_QUEUES, "pvrdma qedr", "the provider has no work queues"},
     {SEGMENTATION, "mlx4 pvrdma qedr", "the provider cannot post IBV_WR_TSO"},
     {MULTICAST, "pvrdma qedr", "the provider has no multicast"},

@@ -10,6 +10,7 @@ enum feature {
     XRC_QPS,
     RAW_QPS,
     IPV6_FLOWS,
+    FLOW_TAGS,
     WORK_QUEUES,
     SEGMENTATION,
     MULTICAST,

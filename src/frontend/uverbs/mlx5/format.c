@@ -213,7 +213,7 @@ static uint8_t format_receive(struct mlx5_cqe64 *entry, const struct cqe *cqe)
         entry->l4_hdr_type_etc = MLX5_CQE_L3_HDR_TYPE_IPV4 << 2;
     }
     /* A flow's tag takes the place of the QP's number. */
-    if (cqe->flow_tag)
+    if (cqe->has_flow_tag)
         entry->sop_drop_qpn = htobe32(cqe->flow_tag & NUMBER_MASK);
     if (wc->wc_flags & IBV_WC_WITH_INV) {
         entry->imm_inval_pkey = htobe32(wc->invalidated_rkey);
