@@ -13,18 +13,18 @@ static void set_tag(struct key *key, uint8_t tag)
     key->lkey = key->rkey = (key->lkey & ~KEY_TAG_MASK) | tag;
 }
 
-int indirect_create(struct pd *pd, uint32_t capacity, bool peers_invalidate, struct mr **result)
+int indirect_create(struct pd *pd, uint32_t capacity, uint32_t flags, struct mr **result)
 {
     struct indirection *indirection = calloc(1, sizeof(*indirection));
     if (!indirection)
         return refuse(ENOMEM, "there is no memory for a key's layout");
-    int error = mr_create_empty(pd, result);
+    int error = mr_create_empty(pd, flags & INDIRECT_INTERNAL, result);
     if (error) {
         free(indirection);
         return error;
     }
     indirection->capacity = capacity;
-    indirection->peers_invalidate = peers_invalidate;
+    indirection->peers_invalidate = flags & INDIRECT_PEERS_INVALIDATE;
     (*result)->indirection = indirection;
     (*result)->backing = MR_INDIRECT;
     set_tag(&(*result)->key, 0);

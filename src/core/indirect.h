@@ -49,8 +49,13 @@ static inline uint32_t key_change_size(const struct key_change *change)
                       change->layout.count * sizeof(struct key_piece));
 }
 
+enum {
+    INDIRECT_PEERS_INVALIDATE = 1 << 0,
+    INDIRECT_INTERNAL = 1 << 1, /* See struct object. */
+};
+
 /* Its keys have the tag 0, and permit nothing yet. mr_deregister ends it. */
-int indirect_create(struct pd *pd, uint32_t capacity, bool peers_invalidate, struct mr **mr);
+int indirect_create(struct pd *pd, uint32_t capacity, uint32_t flags, struct mr **mr);
 
 /* These run work requests, and give a cause on failure. */
 bool indirect_change(const struct pd *pd, const struct key_change *change);

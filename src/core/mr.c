@@ -232,9 +232,11 @@ static void install(struct mr *mr, const struct mr_attr *attr,
         strict_check_memlock(hca);
 }
 
-int mr_create_empty(struct pd *pd, struct mr **result)
+int mr_create_empty(struct pd *pd, bool internal, struct mr **result)
 {
-    struct mr *mr = object_create(pd->object.context, OBJECT_MR, sizeof(*mr));
+    struct context *context = pd->object.context;
+    struct mr *mr = internal ? object_create_internal(context, OBJECT_MR, sizeof(*mr))
+                             : object_create(context, OBJECT_MR, sizeof(*mr));
     if (!mr)
         return -ENOMEM;
     int error = key_add(object_hca(&pd->object), &mr->key);
@@ -257,7 +259,7 @@ int mr_register(struct pd *pd, const struct mr_attr *attr, struct mr **mr)
     object_drop(&pd->object);
     if (error)
         return error;
-    error = mr_create_empty(pd, mr);
+    error = mr_create_empty(pd, false, mr);
     if (error) {
         discard(&translation);
         return error;
@@ -322,7 +324,7 @@ void mr_lose_owner(struct mr *mr)
 
 int mr_register_null(struct pd *pd, struct mr **result)
 {
-    int error = mr_create_empty(pd, result);
+    int error = mr_create_empty(pd, false, result);
     if (error)
         return error;
     struct mr *mr = *result;

@@ -59,7 +59,7 @@ void mr_lose_owner(struct mr *mr);
 COLD bool mr_note_reach(struct mr *mr, enum reach reach, uint64_t address);
 
 /* For the rest of the core: a region with keys and no memory yet. */
-int mr_create_empty(struct pd *pd, struct mr **mr);
+int mr_create_empty(struct pd *pd, bool internal, struct mr **mr);
 
 int mr_register_null(struct pd *pd, struct mr **mr);
 int mr_deregister(struct mr *mr);

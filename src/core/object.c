@@ -103,6 +103,25 @@ struct object *context_find(struct context *context, enum object_kind kind, uint
     return NULL;
 }
 
+void *object_create_internal(struct context *context, enum object_kind kind, size_t size)
+{
+    struct hca *hca = context->hca;
+    struct object *object = calloc(1, size);
+    if (!object || (hca->strict && !strict_adopt(object))) {
+        free(object);
+        cause_set("there is no memory for another %s", kinds[kind].name);
+        return NULL;
+    }
+    if (kind == OBJECT_MW || kind == OBJECT_XRCD)
+        hca_serialize(hca);
+    object->context = context;
+    object->kind = kind;
+    object->handle = ++hca->last_handle;
+    object->internal = true;
+    list_append(&context->objects[kind], &object->link);
+    return object;
+}
+
 void *object_create(struct context *context, enum object_kind kind, size_t size)
 {
     struct hca *hca = context->hca;
@@ -116,18 +135,10 @@ void *object_create(struct context *context, enum object_kind kind, size_t size)
             return NULL;
         }
     }
-    struct object *object = calloc(1, size);
-    if (!object || (hca->strict && !strict_adopt(object))) {
-        free(object);
-        cause_set("there is no memory for another %s", kinds[kind].name);
+    struct object *object = object_create_internal(context, kind, size);
+    if (!object)
         return NULL;
-    }
-    if (kind == OBJECT_MW || kind == OBJECT_XRCD)
-        hca_serialize(hca);
-    object->context = context;
-    object->kind = kind;
-    object->handle = ++hca->last_handle;
-    list_append(&context->objects[kind], &object->link);
+    object->internal = false;
     hca->counts[kind]++;
     observe_resources(hca);
     return object;
@@ -150,7 +161,7 @@ void object_destroy(struct object *object)
 {
     if (object->strict)
         strict_forget(object);
-    object_hca(object)->counts[object->kind]--;
+    object_hca(object)->counts[object->kind] -= !object->internal;
     list_remove(&object->link);
     free(object);
 }

@@ -49,6 +49,20 @@ TEST(mlx4_request_may_have_every_gather_entry_that_was_granted, BOTH)
     assert_ok(ibv_dealloc_pd(a->pd));
 }
 
+TEST(mlx4_long_gather_list_needs_no_region_of_the_programs, BARE)
+{
+    setenv("SOFTHCA_LIMIT", "max_mr=2", 1);
+    a = side_open(false, 256 * KIB);
+    b = side_open(false, 256 * KIB);
+    a->peer = b;
+    b->peer = a;
+    a->init.cap.max_inline_data = 512;
+    connect_pair(a, b, IBV_QPT_RC);
+    perform_list(a, IBV_WR_RDMA_WRITE, a->region.lkey, IBV_WC_SUCCESS);
+    destroy_qp(a);
+    assert_refused(ibv_reg_mr(a->pd, a->memory, 1, 0), ENOMEM);
+}
+
 TEST(mlx4_last_gather_entry_is_checked_like_the_first, BOTH)
 {
     a->init.cap.max_inline_data = 512;

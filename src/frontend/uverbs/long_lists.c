@@ -17,7 +17,7 @@ int long_list_fold(struct uverbs_qp *owner, struct send_work *work)
         return refuse(EINVAL, "inline data follows the first %u of a request's %u entries", kept,
                       count);
     struct mr *mr;
-    int error = indirect_create(qp->init.pd, count - kept, false, &mr);
+    int error = indirect_create(qp->init.pd, count - kept, INDIRECT_INTERNAL, &mr);
     if (error)
         return error;
 

@@ -49,7 +49,7 @@ static int make_key(struct uverbs_file *file, const struct mlx5_wqe_mkey_context
                                   "valid, and neither sign nor encrypt");
     struct pd *pd = handle_find_core(file, OBJECT_PD, flags & PD_MASK);
     return pd ? indirect_create(pd, be32toh(fields->translations_octword_size),
-                                flags & PEERS_INVALIDATE, mr)
+                                flags & PEERS_INVALIDATE ? INDIRECT_PEERS_INVALIDATE : 0, mr)
               : -EINVAL;
 }
 
