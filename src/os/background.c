@@ -22,9 +22,14 @@ static atomic_uint *thread_count;
 /* Later, the search would clear an error that the program has yet to fetch with dlerror. */
 __attribute__((constructor)) static void find_thread_count(void)
 {
-    thread_count = dlsym(RTLD_DEFAULT, "__nptl_nthreads");
-    if (!thread_count)
-        dlerror();
+    static const char name[] = "__nptl_nthreads";
+    thread_count = dlsym(RTLD_DEFAULT, name);
+    if (thread_count)
+        return;
+    dlerror();
+#ifdef SOFTHCA_OLD_GLIBC
+    thread_count = old_glibc_pthread_variable(name);
+#endif
 }
 
 /* A thread inherits its creator's cores, where a real-time thread that spins would starve it. The

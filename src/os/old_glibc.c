@@ -1,6 +1,9 @@
 #include <errno.h>
+#include <fcntl.h>
+#include <link.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "os/libc.h"
@@ -95,6 +98,47 @@ void *old_glibc_substitute(const char *name)
     for (size_t i = 0; i < ARRAY_SIZE(substitutes); i++)
         if (strcmp(substitutes[i].name, name) == 0)
             return substitutes[i].function;
+    return NULL;
+}
+
+/* Returns the symbol's place in the module, or 0. The loader has accepted this file. */
+static ElfW(Addr) find_local_symbol(const char *file, const char *name)
+{
+    const ElfW(Ehdr) *header = (const void *)file;
+    const ElfW(Shdr) *sections = (const void *)(file + header->e_shoff);
+    for (const ElfW(Shdr) *table = sections; table < sections + header->e_shnum; table++) {
+        if (table->sh_type != SHT_SYMTAB)
+            continue;
+        const ElfW(Sym) *symbols = (const void *)(file + table->sh_offset);
+        const char *names = file + sections[table->sh_link].sh_offset;
+        for (size_t i = 0; i < table->sh_size / sizeof(*symbols); i++)
+            if (strcmp(names + symbols[i].st_name, name) == 0)
+                return symbols[i].st_value;
+    }
+    return 0;
+}
+
+/* These system calls are direct, since the library interposes libc's and has not started yet. */
+static void *find_in_module(const struct link_map *module, const char *name)
+{
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, module->l_name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return NULL;
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    void *file = (void *)syscall(SYS_mmap, NULL, size, PROT_READ, MAP_PRIVATE, fd, 0L);
+    syscall(SYS_close, fd);
+    if (file == MAP_FAILED)
+        return NULL;
+    ElfW(Addr) place = find_local_symbol(file, name);
+    syscall(SYS_munmap, file, size);
+    return place ? (void *)(module->l_addr + place) : NULL;
+}
+
+void *old_glibc_pthread_variable(const char *name)
+{
+    for (const struct link_map *module = _r_debug.r_map; module; module = module->l_next)
+        if (strcmp(basename(module->l_name), "libpthread.so.0") == 0)
+            return find_in_module(module, name);
     return NULL;
 }
 

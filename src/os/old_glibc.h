@@ -36,3 +36,6 @@ const char *old_glibc_signal_name(int number);
 
 /* What stands in for a function that the library interposes and libc lacks, or NULL. */
 void *old_glibc_substitute(const char *name);
+
+/* A variable that libpthread names only in its table for debuggers, or NULL. */
+void *old_glibc_pthread_variable(const char *name);
