@@ -178,6 +178,19 @@ def test_denied_namespaces_are_explained(host):
     assert re.search(r"^ok +clusters", host.run([softhca, "doctor"], None).stdout, re.M)
 
 
+def test_hosts_have_names_on_a_system_without_a_hosts_file(host):
+    """As debootstrap leaves one. A file that would vanish with the cluster cannot be made."""
+    inside = "getent hosts host2; cat /etc/link; echo changed >/etc/file; touch /etc/new"
+    script = f"""set -e
+        mkdir etc; cp /etc/passwd /etc/nsswitch.conf /etc/ld.so.cache etc
+        echo kept >etc/file; ln -s file etc/link; mount --bind etc /etc
+        {host.network.softhca} cluster sh -c '{inside}' || cat /etc/file
+        test ! -e /etc/hosts"""
+    process = host.run(["unshare", "-Urm", "sh", "-c", script], None)
+    assert process.stdout.split() == ["198.51.100.2", "host2", "kept", "changed"]
+    assert "Read-only file system" in process.stderr
+
+
 @pytest.mark.parametrize("arguments, message", [
     ("cluster --hosts 0 true", "--hosts: 0 is not from 1 to 254"),
     ("cluster --hosts 127 --devices 2 true", "not from 1 to 126, which is the most with so many"),

@@ -14,15 +14,15 @@
 #include "cli/cluster/keeper.h"
 #include "os/address.h"
 
-#define RUN        "/run"
-#define HOSTS_FILE CLUSTER_FOLDER "/hosts"
+#define HOSTS_FILE  CLUSTER_FOLDER "/hosts"
+#define COVER_FLAGS (MS_NOSUID | MS_NODEV)
 
 /* What cannot be shown again is left out, as if its owner had not started. */
-static void show_again(int old_folder, const char *name)
+static void show_again(int old_folder, const char *folder, const char *name)
 {
     char from[PATH_MAX], to[PATH_MAX], target[PATH_MAX] = "";
     snprintf(from, sizeof(from), "/proc/self/fd/%d/%s", old_folder, name);
-    snprintf(to, sizeof(to), RUN "/%s", name);
+    snprintf(to, sizeof(to), "%s/%s", folder, name);
     struct stat status;
     if (readlink(from, target, sizeof(target) - 1) > 0)
         (void)!symlink(target, to);
@@ -31,22 +31,28 @@ static void show_again(int old_folder, const char *name)
         mount(from, to, NULL, MS_BIND | MS_REC, NULL);
 }
 
-/* Only root can make a folder in /run, so a new one takes its place and shows the same entries.
- * The name service's cache is left out, since it would answer from the outer /etc/hosts. */
+/* Only root can add to a system's folder, so a new one takes its place and shows the same entries,
+ * but for one. Returns false, with errno, if it fails. */
+static bool cover(const char *folder, const char *left_out)
+{
+    DIR *old = opendir(folder);
+    if (!old)
+        return false;
+    bool covered = mount("softhca", folder, "tmpfs", COVER_FLAGS, "mode=755") == 0;
+    for (const struct dirent *entry; covered && (entry = readdir(old));)
+        if (strcmp(entry->d_name, left_out) != 0)
+            show_again(dirfd(old), folder, entry->d_name);
+    closedir(old);
+    return covered;
+}
+
+/* The name service's cache is left out, since it would answer from the outer /etc/hosts. */
 static int make_folder(void)
 {
-    DIR *old = opendir(RUN);
-    if (!old)
-        return refuse_errno("opening " RUN);
-    int error = 0;
-    if (mount("softhca", RUN, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") ||
-        mkdir(CLUSTER_FOLDER, 0755) || mkdir(CLUSTER_BIN, 0755) || mkdir(CLUSTER_SCRATCH, 0777))
-        error = refuse_errno("making " CLUSTER_FOLDER);
-    for (const struct dirent *entry; !error && (entry = readdir(old));)
-        if (strcmp(entry->d_name, "nscd") != 0)
-            show_again(dirfd(old), entry->d_name);
-    closedir(old);
-    return error;
+    if (!cover("/run", "nscd") || mkdir(CLUSTER_FOLDER, 0755) || mkdir(CLUSTER_BIN, 0755) ||
+        mkdir(CLUSTER_SCRATCH, 0777))
+        return refuse_errno("making " CLUSTER_FOLDER);
+    return 0;
 }
 
 /* Launchers look for `ssh`, which can reach nothing here. Under that name this command is `on`. */
@@ -73,6 +79,15 @@ static void print_host(FILE *file, const struct cluster_plan *plan, uint32_t hos
     }
 }
 
+/* A minimal system has no file to mount over. The cover takes no new files, which would be lost. */
+static bool replace_hosts_file(void)
+{
+    if (access("/etc/hosts", F_OK) == 0)
+        return mount(HOSTS_FILE, "/etc/hosts", NULL, MS_BIND, NULL) == 0;
+    return cover("/etc", "hosts") && symlink(HOSTS_FILE, "/etc/hosts") == 0 &&
+           mount(NULL, "/etc", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | COVER_FLAGS, NULL) == 0;
+}
+
 static int name_hosts(const struct cluster_plan *plan)
 {
     FILE *file = fdopen(open(HOSTS_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0644), "w");
@@ -81,7 +96,7 @@ static int name_hosts(const struct cluster_plan *plan)
     fputs("127.0.0.1 localhost\n::1 ip6-localhost ip6-loopback\n", file);
     for (uint32_t host = 1; host <= plan->host_count; host++)
         print_host(file, plan, host);
-    if (fclose(file) || mount(HOSTS_FILE, "/etc/hosts", NULL, MS_BIND, NULL))
+    if (fclose(file) || !replace_hosts_file())
         return refuse_errno("giving the cluster its own /etc/hosts");
     return 0;
 }
