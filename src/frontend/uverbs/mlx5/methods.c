@@ -94,13 +94,13 @@ static int free_dm(const struct method *method)
     return 0;
 }
 
-/* All that it could tell is about a switch in the card. */
 static bool names_port(const struct method *method, uint16_t attribute)
 {
     uint64_t port = method_number(method, attribute);
     return device_port(method->file->context.device, (uint8_t)min_u64(port, UINT8_MAX));
 }
 
+/* All that it could tell is about a switch in the card. */
 static int query_port(const struct method *method)
 {
     if (!names_port(method, MLX5_IB_ATTR_QUERY_PORT_PORT_NUM))
