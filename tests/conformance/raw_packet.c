@@ -163,7 +163,7 @@ TEST(completion_has_the_tag_of_its_frames_rule, BOTH | ROCE)
     assert_non_null(cq);
     a->recv_cq = ibv_cq_ex_to_cq(cq);
     set_up(a, b);
-    for (uint8_t i = 0; i < COUNT(tags); i++) {
+    for (size_t i = 0; i < COUNT(tags); i++) {
         struct rule rule = rule_for(1 + i, 0);
         struct ibv_flow_spec_action_tag tag = {IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), tags[i]};
 
