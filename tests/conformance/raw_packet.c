@@ -164,12 +164,13 @@ TEST(completion_has_the_tag_of_its_frames_rule, BOTH | ROCE)
     a->recv_cq = ibv_cq_ex_to_cq(cq);
     set_up(a, b);
     for (size_t i = 0; i < COUNT(tags); i++) {
-        struct rule rule = rule_for(1 + i, 0);
+        uint8_t mac = (uint8_t)(1 + i);
+        struct rule rule = rule_for(mac, 0);
         struct ibv_flow_spec_action_tag tag = {IBV_FLOW_SPEC_ACTION_TAG, sizeof(tag), tags[i]};
 
         add_spec(&rule, &tag, sizeof(tag));
         steer(a, rule);
-        transmit(b, (struct frame){.mac = 1 + i});
+        transmit(b, (struct frame){.mac = mac});
         wait_until(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0);
         assert_int_equal(ibv_wc_read_flow_tag(cq), tags[i]);
         ibv_end_poll(cq);
