@@ -13,6 +13,17 @@ OF_VENDORS = re.compile(r"test_(mlx5|efa|cuda)")
 HEADING = re.compile(r"^test_\w+ \(tests\.([\w.]+)\)", re.MULTILINE)
 OUTCOME = re.compile(r"(?:^|\.\.\. )(ok|FAIL|ERROR|skipped .*)$", re.MULTILINE)
 
+# A test that skips leaves its objects in a cycle. Python's collector may close their context first,
+# and pyverbs then reads it after libibverbs has freed it (docs/software.md).
+WITHOUT_COLLECTOR = """
+import atexit, gc, os, runpy, sys
+gc.disable()
+atexit.register(gc.freeze)
+del sys.argv[0]
+sys.path[0] = os.path.dirname(sys.argv[0])
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
 
 def unpack(directory: Path, modules: Sequence[str]) -> Path:
     """Leaves out the modules for one vendor's cards, unless they are named."""
@@ -38,7 +49,8 @@ def run_suite(
 ) -> dict[str, str]:
     """Maps names such as test_pd.PDTest.test_alloc_pd to ok, FAIL, ERROR or skipped 'REASON'."""
     runner = unpack(host.network.directory, modules) / "run_tests.py"
-    process = host.start(["/usr/bin/python3", str(runner), "-v", *modules], options, **how)
+    command = ["/usr/bin/python3", "-c", WITHOUT_COLLECTOR, str(runner), "-v", *modules]
+    process = host.start(command, options, **how)
     report = process.wait(None, timeout=300).stderr
     total = re.search(r"^Ran (\d+) tests? in", report, re.MULTILINE)
     assert total, f"the suite ended early with status {process.status}"
