@@ -181,6 +181,26 @@ TEST(iwarp_stopped_peer_only_delays_a_sender, IWARP | APART | ROOMY)
     expect_filled(b, 0, 4 * MIB, 1);
 }
 
+TEST(iwarp_write_has_landed_when_it_completes, IWARP | BOTH)
+{
+    connect_pair(a, b, IBV_QPT_RC);
+    for (uint32_t seed = 1; seed <= 200; seed++) {
+        fill(a, 0, 64, seed);
+        succeed(a, IBV_WR_RDMA_WRITE, .length = 64);
+        expect_filled(b, 0, 64, seed);
+    }
+}
+
+TEST(iwarp_write_to_a_stopped_peer_completes, IWARP | APART)
+{
+    connect_pair(a, b, IBV_QPT_RC);
+    expect_delivery(b, a);
+    side_stop(b);
+    succeed(a, IBV_WR_RDMA_WRITE, .length = 64);
+    side_continue(b);
+    succeed(a, IBV_WR_RDMA_READ, .length = 64);
+}
+
 /* The message is more than the receiver's socket takes, and less than both do. Any byte to a socket
  * without a process would reset the connection. */
 TEST(iwarp_completed_send_arrives_though_its_process_exits, IWARP | BARE)

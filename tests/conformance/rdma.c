@@ -4,13 +4,6 @@
  */
 #include "harness/harness.h"
 
-/* iWARP completes a WRITE before it lands. A READ behind it shows that it has. */
-static void await_writes(struct side *side)
-{
-    if (variant_has(IWARP))
-        succeed(side, IBV_WR_RDMA_READ, .length = 0);
-}
-
 TEST(rc_write_places_every_size, BOTH | ROOMY)
 {
     connect_pair(a, b, IBV_QPT_RC);
@@ -22,7 +15,6 @@ TEST(rc_write_places_every_size, BOTH | ROOMY)
             post_send(a, IBV_WR_RDMA_WRITE, .offset = 3, .length = length, .remote_offset = 5,
                       .rkey = target.rkey);
             assert_int_equal(expect_send(a, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_WRITE);
-            await_writes(a);
             expect_zeros(b, 0, 5);
             expect_filled(b, 5, length, length + use);
             expect_zeros(b, 5 + length, 16);
@@ -104,7 +96,6 @@ TEST(write_gathers_and_read_scatters, BOTH)
         fill(a, 1, 3 * unit, 3 * unit);
         succeed(a, IBV_WR_RDMA_WRITE, .count = 3,
                 .pieces = {{50000, 2 * unit}, {9, 0}, {1, 3 * unit}});
-        await_writes(a);
         expect_filled(b, 0, 5 * unit, unit);
         if (a->device.max_sge_rd < 2)
             continue;
@@ -122,7 +113,6 @@ TEST(write_takes_inline_data, BOTH)
         post_send(a, IBV_WR_RDMA_WRITE, .length = 60, .lkey = 0xbad, .flags = IBV_SEND_INLINE);
         fill(a, 0, 60, 100);
         expect_send(a, IBV_WC_SUCCESS);
-        await_writes(a);
         expect_filled(b, 0, 60, use);
     }
 }

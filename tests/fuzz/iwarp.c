@@ -2,6 +2,7 @@
  *
  * Targets: src/wire/mpa.c src/wire/fpdu.c src/wire/rdmap.c src/wire/terminate.c
  * Targets: src/protocol/iwarp/handshake.c src/protocol/iwarp/receiver.c src/protocol/iwarp/s*.c
+ * Targets: src/protocol/iwarp/completion.c
  * Wraps: buffer_read system_now system_random send recv stream_destroy
  * Wraps: tcp_bind tcp_listen tcp_connect tcp_accept tcp_addresses tcp_mss
  * Short pass: 5000 runs */

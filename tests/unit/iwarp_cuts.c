@@ -5,7 +5,8 @@
 #define MSS 160 /* So that a few hundred bytes take several segments. */
 
 /* Each end sends these. It takes them from the first half of its memory, or of the peer's for a
- * READ, and they land at the same offset in the second half of the other. */
+ * READ, and they land at the same offset in the second half of the other. The last is a READ, so
+ * that the conversation does not end with a probe, whose loss would fail nothing. */
 #define HALF (END_MEMORY / 2)
 static const struct message {
     enum ibv_wr_opcode opcode;
@@ -13,7 +14,7 @@ static const struct message {
 } messages[] = {
     {IBV_WR_SEND, 0, 301},       {IBV_WR_RDMA_WRITE, 310, 282}, {IBV_WR_RDMA_READ, 600, 303},
     {IBV_WR_SEND, 910, 0},       {IBV_WR_RDMA_READ, 920, 0},    {IBV_WR_RDMA_READ, 930, 1},
-    {IBV_WR_RDMA_WRITE, 940, 0}, {IBV_WR_SEND, 950, 136},
+    {IBV_WR_RDMA_WRITE, 940, 0}, {IBV_WR_SEND, 950, 136},       {IBV_WR_RDMA_READ, 1090, 2},
 };
 #define RECEIVES 3
 

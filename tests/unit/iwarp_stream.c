@@ -194,7 +194,9 @@ static void unstated_depths_are_left_to_the_programs(void **state)
 static void initiator_says_that_it_is_ready_by_a_read_if_asked_to(void **state)
 {
     struct end *end = connecting_end(state);
-    give_frame(end, enhanced(MPA_REPLY, MPA_READY_BY_READ));
+    struct mpa_frame reply = enhanced(MPA_REPLY, MPA_READY_BY_READ);
+    reply.ird = 1;
+    give_frame(end, reply);
     assert_int_equal(take_segment(end, RDMAP_READ_REQUEST).read.length, 0);
     end_post_send(end, IBV_WR_RDMA_READ, 0, 8, end, 0);
     expect_silence(end);
@@ -354,6 +356,89 @@ static void long_write_no_longer_needs_what_tcp_has_been_offered(void **state)
     }
 }
 
+/* Posts a WRITE, and takes it and the probe that follows it. */
+static void write_and_probe(struct end *end)
+{
+    uint8_t bytes[END_MEMORY];
+    uint32_t length;
+    struct rdmap_segment probe;
+    enum terminate_reason reason;
+    end_post_send(end, IBV_WR_RDMA_WRITE, 0, 8, end, 0);
+    size_t size = end_take(end, bytes, sizeof(bytes));
+    size_t first = (size_t)fpdu_open(bytes, size, true, &length);
+    assert_int_equal(fpdu_open(bytes + first, size - first, true, &length), size - first);
+    assert_true(rdmap_read(&probe, bytes + first + FPDU_LENGTH_SIZE, length, &reason));
+    assert_true(probe.opcode == RDMAP_READ_REQUEST && probe.read.length == 0);
+    assert_int_equal(end->cq->count, 0);
+}
+
+static void write_completes_with_the_answer_to_the_probe_after_it(void **state)
+{
+    struct end *end = open_end(state);
+    write_and_probe(end);
+    uint64_t patience = stream_patience(&end->stream);
+    end_post_send(end, IBV_WR_RDMA_WRITE, 0, 8, end, 0);
+    take_segment(end, RDMAP_WRITE);
+
+    give_segment(end, RDMAP_READ_RESPONSE, .last = true);
+    expect_completion(end, IBV_WC_SUCCESS);
+    assert_int_equal(end->cq->count, 0);
+    take_segment(end, RDMAP_READ_REQUEST);
+    assert_int_not_equal(stream_patience(&end->stream), patience);
+    give_segment(end, RDMAP_READ_RESPONSE, .last = true);
+    expect_completion(end, IBV_WC_SUCCESS);
+    expect_silence(end);
+    assert_int_equal(stream_patience(&end->stream), NEVER);
+}
+
+static void probe_counts_among_the_reads_that_the_peer_serves(void **state)
+{
+    struct end *end = open_end(state);
+    write_and_probe(end);
+    end_post_send(end, IBV_WR_RDMA_READ, 0, 0, end, 0);
+    end_post_send(end, IBV_WR_RDMA_READ, 0, 0, end, 0);
+    take_segment(end, RDMAP_READ_REQUEST);
+    expect_silence(end);
+    give_segment(end, RDMAP_READ_RESPONSE, .last = true);
+    assert_int_equal(end->cq->count, 1);
+    take_segment(end, RDMAP_READ_REQUEST);
+}
+
+static void peer_that_has_not_said_that_it_serves_reads_is_not_probed(void **state)
+{
+    const uint16_t depths[] = {0, MPA_DEPTH_UNSTATED};
+    for (size_t i = 0; i < ARRAY_SIZE(depths); i++) {
+        struct end *end = end_of(state);
+        struct mpa_frame request = enhanced(MPA_REQUEST, MPA_READY_BY_WRITE);
+        request.ird = depths[i];
+        accept_frame(end, request);
+        give_segment(end, RDMAP_WRITE, .last = true);
+        end_post_send(end, IBV_WR_RDMA_WRITE, 0, 8, end, 0);
+        take_segment(end, RDMAP_WRITE);
+        expect_completion(end, IBV_WC_SUCCESS);
+        tear_down(state);
+        set_up(state);
+    }
+}
+
+static void lose_stream(struct stream *stream)
+{
+    stream_lost(stream, 0);
+}
+
+static void write_succeeds_without_an_answer_if_the_peer_stalls_or_either_end_closes(void **state)
+{
+    void (*const endings[])(struct stream *) = {stream_time_out, stream_close, lose_stream};
+    for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+        struct end *end = open_end(state);
+        write_and_probe(end);
+        endings[i](&end->stream);
+        expect_completion(end, IBV_WC_SUCCESS);
+        tear_down(state);
+        set_up(state);
+    }
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -374,6 +459,10 @@ int main(void)
         CASE(reply_that_never_comes_is_unreachable),
         CASE(malformed_segments_are_terminated_with_their_reason),
         CASE(long_write_no_longer_needs_what_tcp_has_been_offered),
+        CASE(write_completes_with_the_answer_to_the_probe_after_it),
+        CASE(probe_counts_among_the_reads_that_the_peer_serves),
+        CASE(peer_that_has_not_said_that_it_serves_reads_is_not_probed),
+        CASE(write_succeeds_without_an_answer_if_the_peer_stalls_or_either_end_closes),
         CASE(more_reads_than_agreed_are_terminated),
         CASE(read_response_may_fill_only_its_own_buffer),
         CASE(read_of_a_region_that_goes_before_its_response_is_terminated),

@@ -70,6 +70,7 @@ struct mpa_frame handshake_accept(const struct mpa_frame *request,
         .ird = wishes->ird,
         .ord = limit_depth(wishes->ord, request, request->ird),
     };
+    terms->may_probe = terms->ord > 0 && states_depth(request, request->ird);
     if (request->peer_to_peer)
         terms->ready =
             choose_ready(request->ready ? request->ready : MPA_READY_BY_WRITE, terms->ird);
@@ -102,6 +103,7 @@ bool handshake_conclude(const struct mpa_frame *request, const struct mpa_frame 
         .ird = request->ird,
         .ord = limit_depth(request->ord, reply, reply->ird),
     };
+    terms->may_probe = terms->ord > 0 && states_depth(reply, reply->ird);
     if (states_depth(reply, reply->ord) && reply->ord > terms->ird)
         terms->ird = reply->ord;
 

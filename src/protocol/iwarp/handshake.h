@@ -8,6 +8,7 @@
 /* One end's side of the agreement. */
 struct iwarp_terms {
     bool markers;      /* The peer wants them. */
+    bool may_probe;    /* The peer has said that it serves READs, and this end may issue them. */
     uint8_t ready;     /* The enum mpa_ready that the initiator sends first, or 0 for none. */
     uint16_t ird, ord; /* READs that this end serves, and issues, at once. */
 };

@@ -1,4 +1,5 @@
-/* What the parts of a stream need of each other: stream.c, startup.c, sender.c and receiver.c. */
+/* What the parts of a stream need of each other: stream.c, startup.c, sender.c, receiver.c and
+ * completion.c. */
 #pragma once
 
 #include "core/responder.h"
@@ -47,8 +48,28 @@ void sender_fill(struct stream *stream);
 void sender_put_ready(struct stream *stream, enum mpa_ready kind);
 void sender_put_terminate(struct stream *stream, const struct terminate *terminate);
 
-/* Completes, in order, the SENDs and WRITEs before index `end` that no READ holds back. */
-void sender_complete(struct stream *stream, uint32_t end);
+/* Both complete, in order, the SENDs and WRITEs that no READ holds back: all before index `end`, or
+ * those that TCP has taken and that await no probe. */
+void completion_release(struct stream *stream, uint32_t end);
+void completion_advance(struct stream *stream);
+
+void completion_note_sent(struct stream *stream, const struct request *request);
+bool completion_wants_probe(const struct stream *stream);
+void completion_note_probe(struct stream *stream);
+void completion_take_answer(struct stream *stream);
+
+/* As stream_patience and stream_time_out, for the answer to a probe. */
+uint64_t completion_patience(const struct stream *stream);
+void completion_time_out(struct stream *stream);
+
+/* The key of an empty message is not checked, but some adapters treat 0 as special. */
+#define OWN_STAG 1
+
+/* No program has asked for such a READ, so the responder never hears of it. */
+static inline bool read_is_probe(const struct rdmap_read_request *read)
+{
+    return read->length == 0 && read->sink_stag == OWN_STAG;
+}
 
 /* Bytes [offset, offset + length) of a READ request, as the responder takes it. */
 static inline struct fragment read_fragment(const struct rdmap_read_request *read, uint32_t offset,

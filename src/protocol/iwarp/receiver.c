@@ -123,7 +123,7 @@ static void take_read_request(struct stream *stream, const struct rdmap_segment 
         return;
     }
     struct fragment fragment = read_fragment(&segment->read, 0, segment->read.length);
-    if (respond(stream, segment, &fragment))
+    if (read_is_probe(&segment->read) || respond(stream, segment, &fragment))
         sender->reads[(sender->first_read + sender->read_count++) % stream->terms.ird] = *segment;
 }
 
@@ -133,7 +133,7 @@ static struct request *oldest_read(struct stream *stream)
     struct send_queue *queue = &stream->qp->sq;
     if (queue->fetches == 0)
         return NULL;
-    sender_complete(stream, queue->next);
+    completion_release(stream, queue->next);
     return stream->qp ? requester_oldest(stream->qp) : NULL;
 }
 
@@ -162,8 +162,8 @@ static bool check_response(struct stream *stream, const struct rdmap_segment *se
 static void take_response(struct stream *stream, const struct rdmap_segment *segment)
 {
     struct stream_receiver *receiver = &stream->receiver;
-    if (receiver->ready_response_due && segment->length == 0 && segment->last) {
-        receiver->ready_response_due = false;
+    if (stream->probe.due && segment->length == 0 && segment->last) {
+        completion_take_answer(stream);
         return;
     }
     struct qp *qp = stream->qp;
@@ -185,7 +185,7 @@ static void take_response(struct stream *stream, const struct rdmap_segment *seg
     receiver->response_offset = segment->last ? 0 : offset + segment->length;
     if (segment->last) {
         requester_complete(qp);
-        sender_complete(stream, stream->sender.taken);
+        completion_advance(stream);
     }
 }
 
@@ -198,11 +198,14 @@ static bool concerns_read(const struct terminate *terminate, const struct reques
            quoted.opcode == RDMAP_READ_REQUEST && quoted.msn == read->first_psn;
 }
 
-/* A SEND or WRITE has usually completed by now, so only a READ can carry the error. */
+/* A SEND or WRITE that TCP has taken succeeds, so only a READ can carry the error. */
 static COLD void take_terminate(struct stream *stream, const struct rdmap_segment *segment)
 {
     struct terminate terminate = {.reason = TERMINATE_OPERATION_UNSPECIFIED};
     terminate_read(&terminate, segment->payload, segment->length);
+    completion_release(stream, stream->sender.taken);
+    if (!stream->qp)
+        return;
     const struct request *read = requester_oldest(stream->qp);
     bool fails_read = read && request_fetches(read) && concerns_read(&terminate, read);
     bool denied = terminate_denies_access(terminate.reason);

@@ -9,9 +9,6 @@
 #include "protocol/iwarp/faults.h"
 #include "protocol/iwarp/parts.h"
 
-/* The key of an empty message is not checked, but some adapters treat 0 as special. */
-#define READY_STAG 1
-
 #define LEAST_LENT_MESSAGE (256U * 1024)
 #define LEAST_LENT_SEGMENT 4096
 
@@ -63,11 +60,11 @@ void sender_put_ready(struct stream *stream, enum mpa_ready kind)
     struct rdmap_segment segment = {.opcode = RDMAP_SEND, .last = true};
     if (kind == MPA_READY_BY_WRITE) {
         segment.opcode = RDMAP_WRITE;
-        segment.stag = READY_STAG;
+        segment.stag = OWN_STAG;
     } else if (kind == MPA_READY_BY_READ) {
         segment.opcode = RDMAP_READ_REQUEST;
-        segment.read.sink_stag = segment.read.source_stag = READY_STAG;
-        stream->receiver.ready_response_due = true;
+        segment.read.sink_stag = segment.read.source_stag = OWN_STAG;
+        completion_note_probe(stream);
     }
     put_segment(stream, &segment, false);
 }
@@ -149,19 +146,42 @@ static bool put_read_request(struct stream *stream, struct request *request)
     return true;
 }
 
+/* Puts the next `length` bytes of a READ's response in their place. */
+static enum verdict fetch(struct stream *stream, const struct rdmap_read_request *read,
+                          uint32_t length)
+{
+    struct buffer buffer;
+    struct fragment part = read_fragment(read, stream->sender.offset, length);
+    enum verdict verdict = responder_read(stream->qp, &part, &buffer);
+    if (verdict != VERDICT_DONE ||
+        buffer_read(&buffer, payload_place_for(stream, RDMAP_READ_RESPONSE)))
+        return verdict;
+    stream->qp->inbound.flaw = FLAW_UNMAPPED;
+    return VERDICT_ACCESS;
+}
+
 /* Both return whether there was anything to do. */
 static bool put_request(struct stream *stream)
 {
     struct qp *qp = stream->qp;
     struct request *request = requester_next(qp);
-    /* The READ that said that we were ready may hold the peer's only place for one. */
-    if (!request || (stream->receiver.ready_response_due && request_fetches(request)))
+    if (!stream->qp)
+        return false;
+    bool reads = request && request_fetches(request);
+    if (!reads && stream->sender.offset == 0 && completion_wants_probe(stream)) {
+        sender_put_ready(stream, MPA_READY_BY_READ);
+        return true;
+    }
+    /* A probe holds one of the peer's places for READs. */
+    if (!request || (reads && stream->probe.due && qp->sq.fetches + 1 >= stream->terms.ord))
         return false;
     stream->sender.responding = false;
-    if (!(request_fetches(request) ? put_read_request(stream, request) : put_data(stream, request)))
+    if (!(reads ? put_read_request(stream, request) : put_data(stream, request))) {
         request_doom(qp, request, IBV_WC_LOC_PROT_ERR);
-    else if (stream->sender.offset == 0)
+    } else if (stream->sender.offset == 0) {
+        completion_note_sent(stream, request);
         requester_advance(qp);
+    }
     return true;
 }
 
@@ -179,19 +199,13 @@ static bool put_response(struct stream *stream)
     };
     segment.last = sender->offset + segment.length == asked->read.length;
 
-    struct buffer buffer;
-    struct fragment part = read_fragment(&asked->read, sender->offset, segment.length);
-    enum verdict verdict = responder_read(stream->qp, &part, &buffer);
-    if (verdict == VERDICT_DONE &&
-        !buffer_read(&buffer, payload_place_for(stream, RDMAP_READ_RESPONSE))) {
-        stream->qp->inbound.flaw = FLAW_UNMAPPED;
-        verdict = VERDICT_ACCESS;
-    }
+    bool probe = read_is_probe(&asked->read);
+    enum verdict verdict = probe ? VERDICT_DONE : fetch(stream, &asked->read, segment.length);
     if (verdict != VERDICT_DONE) {
         receiver_refuse(stream, asked, verdict);
         return true;
     }
-    put_segment(stream, &segment, stream->hca->faults);
+    put_segment(stream, &segment, stream->hca->faults && !probe);
     sender->responding = true;
     if (segment.last) {
         sender->first_read = (sender->first_read + 1) % stream->terms.ird;
@@ -215,11 +229,4 @@ void sender_fill(struct stream *stream)
 {
     while (stream->qp && stream->output.end < STREAM_BATCH && put_next(stream))
         ;
-}
-
-void sender_complete(struct stream *stream, uint32_t end)
-{
-    struct qp *qp = stream->qp;
-    while (stream->qp && (int32_t)(end - qp->sq.done) > 0 && !request_fetches(requester_oldest(qp)))
-        requester_complete(qp);
 }

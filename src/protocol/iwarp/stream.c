@@ -125,6 +125,7 @@ void stream_close(struct stream *stream)
         stream->state = STREAM_CLOSING;
         if (stream->qp->state == IBV_QPS_RTS)
             qp_enter(stream->qp, IBV_QPS_SQD, IBV_QP_STATE);
+        completion_advance(stream);
     } else if (stream->state != STREAM_CLOSING) {
         stream_abort(stream);
     }
@@ -222,7 +223,7 @@ void stream_sent(struct stream *stream, size_t length)
     output->start = output->end = 0;
     if (stream->state == STREAM_OPEN || stream->state == STREAM_CLOSING) {
         stream->sender.taken = stream->qp->sq.next;
-        sender_complete(stream, stream->sender.taken);
+        completion_advance(stream);
     }
 }
 
@@ -242,6 +243,8 @@ static bool has_work_under_way(const struct stream *stream)
 
 void stream_lost(struct stream *stream, int error)
 {
+    if (stream->state == STREAM_OPEN)
+        completion_release(stream, stream->sender.taken);
     const char *how = error ? strerror(error) : "closed by the peer";
     if (stream->state == STREAM_AWAITING_REQUEST && stream->input.end == 0) {
         stream_end(stream, 0);
@@ -271,7 +274,8 @@ uint64_t stream_patience(const struct stream *stream)
     case STREAM_AWAITING_FIRST:
         return FIRST_PATIENCE;
     case STREAM_OPEN:
-        return stream->nudges ? FIRST_NUDGE << (NUDGES - stream->nudges) : NEVER;
+        return stream->nudges ? FIRST_NUDGE << (NUDGES - stream->nudges)
+                              : completion_patience(stream);
     case STREAM_CLOSING:
     case STREAM_ENDED:
         return patient ? NEVER : CLOSE_PATIENCE;
@@ -282,6 +286,10 @@ uint64_t stream_patience(const struct stream *stream)
 
 void stream_time_out(struct stream *stream)
 {
+    if (stream->state == STREAM_OPEN && stream->nudges == 0) {
+        completion_time_out(stream);
+        return;
+    }
     if (stream->state == STREAM_AWAITING_FIRST || stream->state == STREAM_OPEN) {
         nudge(stream);
         stream->state = STREAM_OPEN;

@@ -64,7 +64,16 @@ struct stream_receiver {
     uint32_t msn[DDP_QUEUE_COUNT]; /* Of the last message finished. */
     uint32_t send_offset, response_offset;
     bool in_write;
-    bool ready_response_due; /* To the empty READ by which we said that we were ready. */
+};
+
+/* An empty READ of the stream's own: to say that it is ready, or to learn that WRITEs are placed.
+ */
+struct stream_probe {
+    bool wanted;  /* A signalled WRITE has been sent since the last READ. */
+    bool due;     /* One has been sent, and not answered. */
+    bool overdue; /* Nothing waits for that answer any longer. */
+    bool odd;     /* Changes with each one. */
+    uint32_t end; /* It followed the requests before this index. */
 };
 
 /* What injected faults have done to the output that is waiting (protocol/iwarp/faults.h). */
@@ -86,6 +95,7 @@ struct stream {
     struct stream_bytes input, output;
     struct stream_sender sender;
     struct stream_receiver receiver;
+    struct stream_probe probe;
     struct stream_faults faults;
     struct mpa_frame request; /* Ours or the peer's. */
     uint8_t request_data[UINT8_MAX];

@@ -24,10 +24,6 @@ void write_pattern(struct side *from, uint32_t rkey, const void *address, uint32
     fill(from, 0, length, seed);
     succeed(from, IBV_WR_RDMA_WRITE, .length = length, .rkey = rkey,
             .remote_address = (uintptr_t)address);
-    /* On iWARP a WRITE completes before it has landed, and a READ only afterwards. */
-    if (variant_has(IWARP))
-        succeed(from, IBV_WR_RDMA_READ, .length = 1, .rkey = rkey,
-                .remote_address = (uintptr_t)address);
 }
 
 void expect_pattern(struct side *from, uint32_t rkey, const void *address, uint32_t length,
