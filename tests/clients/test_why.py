@@ -101,9 +101,10 @@ def test_a_disconnection_that_the_peer_does_not_read(host):
     host.serve("rdma_server", ready=listens_for_rdma_cm)
     host.start(f"rdma_client -s {host.address}", "--fault fail-post,op=send")
     unanswered = r"rdma_disconnect from .* \(rdma_server\) has not read its event"
-    # An event counts as unread only once it has lain there for both samples.
-    answer = why_until(host, leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED"))
-    assert re.match(unanswered, answer["processes"][-1]["reasons"][0]["message"])
+    unread = leads_with("event-unread", "RDMA_CM_EVENT_DISCONNECTED")
+    # A state counts only once it has lasted for both samples, and each process has its own.
+    why_until(host, lambda answer: unread(answer) and re.match(
+        unanswered, answer["processes"][-1]["reasons"][0]["message"]))
 
 
 def test_a_server_with_no_client(host):
