@@ -51,7 +51,7 @@ static inline uint32_t key_change_size(const struct key_change *change)
 
 enum {
     INDIRECT_PEERS_INVALIDATE = 1 << 0,
-    INDIRECT_INTERNAL = 1 << 1, /* See struct object. */
+    INDIRECT_INTERNAL = 1 << 1, /* See object_create_internal. */
 };
 
 /* Its keys have the tag 0, and permit nothing yet. mr_deregister ends it. */

@@ -117,7 +117,6 @@ void *object_create_internal(struct context *context, enum object_kind kind, siz
     object->context = context;
     object->kind = kind;
     object->handle = ++hca->last_handle;
-    object->internal = true;
     list_append(&context->objects[kind], &object->link);
     return object;
 }
@@ -138,7 +137,7 @@ void *object_create(struct context *context, enum object_kind kind, size_t size)
     struct object *object = object_create_internal(context, kind, size);
     if (!object)
         return NULL;
-    object->internal = false;
+    object->counted = true;
     hca->counts[kind]++;
     observe_resources(hca);
     return object;
@@ -161,7 +160,7 @@ void object_destroy(struct object *object)
 {
     if (object->strict)
         strict_forget(object);
-    object_hca(object)->counts[object->kind] -= !object->internal;
+    object_hca(object)->counts[object->kind] -= object->counted;
     list_remove(&object->link);
     free(object);
 }

@@ -30,7 +30,7 @@ struct object {
     enum object_kind kind;
     uint32_t handle;
     uint32_t users; /* Objects that would dangle without this one. */
-    bool internal;  /* The device made it for itself, so no limit counts it and no fault strikes. */
+    bool counted;   /* Against the limit of its kind. */
 };
 
 struct event {
@@ -67,6 +67,8 @@ struct object *context_find(struct context *context, enum object_kind kind, uint
 
 /* Allocates a zeroed object of `size` bytes. NULL, with a cause, stands for ENOMEM. */
 void *object_create(struct context *context, enum object_kind kind, size_t size);
+
+/* The same for one that the device makes for itself: no limit counts it and no fault strikes. */
 void *object_create_internal(struct context *context, enum object_kind kind, size_t size);
 
 /* -EBUSY, with a cause, if the object is in use. */
