@@ -9,6 +9,7 @@ from harness import Command, Host, Process, run_pair
 
 # UCX 1.13 has no other fence, and warns of the name.
 WEAK_FENCE = {"UCX_FENCE_MODE": "weak", "UCX_WARN_UNUSED_ENV_VARS": "n"}
+COMPLAINT = re.compile("UCX +(WARN|ERROR)")
 
 
 def ucx_settings(env: Mapping[str, str]) -> dict:
@@ -18,7 +19,7 @@ def ucx_settings(env: Mapping[str, str]) -> dict:
 
 def check_ucx(output: str, count: int = 20) -> None:
     assert re.search(rf"^Final: +{count} ", output, re.MULTILINE)
-    assert not re.search("UCX +(WARN|ERROR)", output)
+    assert not COMPLAINT.search(output)
 
 
 def run_ucx_pair(
@@ -32,5 +33,6 @@ def run_ucx_pair(
     command = f"ucx_perftest -n {count} -w {count // 10} -t {test}"
     server, client = run_pair(server_host, client_host, command, options=options,
                               **ucx_settings(variables))
-    check_ucx(server.stdout + client.stdout, count)
+    check_ucx(client.stdout, count)
+    assert not COMPLAINT.search(server.stdout)
     return server, client
